@@ -1,0 +1,91 @@
+import ipaddr from 'ipaddr.js';
+
+export const families = ['ipv4', 'ipv6'] as const;
+export type Family = (typeof families)[number];
+
+/** An inclusive range of addresses, as numbers. */
+export interface Span {
+  family: Family;
+  first: bigint;
+  last: bigint;
+}
+
+export function isAddress(text: string): boolean {
+  return ipaddr.IPv4.isValidFourPartDecimal(text) || ipaddr.IPv6.isValid(text);
+}
+
+export function isCidr(text: string): boolean {
+  return ipaddr.IPv4.isValidCIDRFourPartDecimal(text) || ipaddr.IPv6.isValidCIDR(text);
+}
+
+export function familyOf(addressOrCidr: string): Family {
+  return addressOrCidr.includes(':') ? 'ipv6' : 'ipv4';
+}
+
+export function bitsOf(family: Family): number {
+  return family === 'ipv4' ? 32 : 128;
+}
+
+export function toNumber(address: string): bigint {
+  return BigInt(`0x${Buffer.from(ipaddr.parse(address).toByteArray()).toString('hex')}`);
+}
+
+export function fromNumber(value: bigint, family: Family): string {
+  const hex = value.toString(16).padStart(bitsOf(family) / 4, '0');
+  return ipaddr.fromByteArray([...Buffer.from(hex, 'hex')]).toString();
+}
+
+/** The one spelling of an address that compares as a string. An IPv4-mapped address becomes IPv4. */
+export function canonical(address: string): string {
+  return ipaddr.process(address).toString();
+}
+
+export function addressOf(cidr: string): string {
+  return cidr.replace(/\/.*/, '');
+}
+
+/** A bare address counts as a prefix of full length. */
+export function prefixOf(cidr: string): number {
+  return Number(cidr.split('/')[1] ?? bitsOf(familyOf(cidr)));
+}
+
+export function spanOf(cidr: string): Span {
+  const family = familyOf(cidr);
+  const hosts = (1n << BigInt(bitsOf(family) - prefixOf(cidr))) - 1n;
+  const first = toNumber(addressOf(cidr)) & ~hosts;
+  return { family, first, last: first | hosts };
+}
+
+/** 10.244.1.1/24 gives 10.244.1.0/24. */
+export function networkOf(cidr: string): string {
+  const { first, family } = spanOf(cidr);
+  return `${fromNumber(first, family)}/${prefixOf(cidr)}`;
+}
+
+/** The address `offset` places after the start of the network. */
+export function addressAt(cidr: string, offset: number): string {
+  const { first, family } = spanOf(cidr);
+  return fromNumber(first + BigInt(offset), family);
+}
+
+/** `inner` is an address or a CIDR. */
+export function contains(cidr: string, inner: string): boolean {
+  const [a, b] = [spanOf(cidr), spanOf(inner)];
+  return a.family === b.family && a.first <= b.first && b.last <= a.last;
+}
+
+export function overlaps(a: string, b: string): boolean {
+  return contains(a, b) || contains(b, a);
+}
+
+export function isLoopback(address: string): boolean {
+  return ipaddr.process(address).range() === 'loopback';
+}
+
+export function isUnspecified(address: string): boolean {
+  return toNumber(address) === 0n;
+}
+
+export function withPort(address: string, port: number): string {
+  return familyOf(address) === 'ipv6' ? `[${address}]:${port}` : `${address}:${port}`;
+}

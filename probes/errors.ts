@@ -1,0 +1,14 @@
+/** What was asked for does not apply to this machine, or comes from an optional source that it lacks. */
+export class Absent extends Error {}
+
+/** A flag, file or archive that the user gave cannot be used. The message names the cause. */
+export class BadInput extends Error {}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `code` of a system error, such as ENOENT. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}

@@ -1,0 +1,44 @@
+import type { ApiSource } from './api.ts';
+import type { CniFileSource } from './cni-files.ts';
+import type { DialSource } from './dial.ts';
+import type { FileSource } from './files.ts';
+import type { FirewallFileSource } from './firewall-files.ts';
+import type { IdentitySource } from './identity.ts';
+import type { KernelSource } from './kernel.ts';
+import type { KubeletFileSource } from './kubelet-files.ts';
+import type { LinkSource } from './links.ts';
+import type { NetfilterSource } from './netfilter.ts';
+import type { ProcessSource } from './processes.ts';
+import type { RoutingSource } from './routing.ts';
+import type { RuntimeSource } from './runtime.ts';
+import type { SocketSource } from './sockets.ts';
+
+/**
+ * Everything that can be asked of a node during one cycle.
+ *
+ * Every method is asynchronous, and takes and returns plain JSON with no secret in it, because a snapshot stores each
+ * call under its method's name and arguments. Those names and shapes are therefore part of the snapshot format.
+ */
+export type Host = ApiSource &
+  CniFileSource &
+  DialSource &
+  FileSource &
+  FirewallFileSource &
+  IdentitySource &
+  KernelSource &
+  KubeletFileSource &
+  LinkSource &
+  NetfilterSource &
+  ProcessSource &
+  RoutingSource &
+  RuntimeSource &
+  SocketSource;
+
+/** A single pass samples its counters in a `baseline` round, shortly before the `main` one. */
+export type Round = 'baseline' | 'main';
+
+/** A node, live or recorded. */
+export interface Machine {
+  /** A fresh view. When `signal` aborts, whatever it still has under way fails. */
+  open(signal: AbortSignal, round?: Round): Host;
+}

@@ -1,0 +1,72 @@
+import { setMaxListeners } from 'node:events';
+import { ApiClient } from './api-client.ts';
+import { apiSource } from './api.ts';
+import { cniFileSource } from './cni-files.ts';
+import { dialSource } from './dial.ts';
+import { Disk } from './disk.ts';
+import { fileSource } from './files.ts';
+import { firewallFileSource } from './firewall-files.ts';
+import type { Host, Machine } from './host.ts';
+import { identitySource } from './identity.ts';
+import { callHost, hostFrom } from './intercept.ts';
+import { kernelSource } from './kernel.ts';
+import { kubeletFileSource } from './kubelet-files.ts';
+import { linkSource } from './links.ts';
+import { netfilterSource } from './netfilter.ts';
+import { processSource } from './processes.ts';
+import { routingSource } from './routing.ts';
+import { runtimeSource } from './runtime.ts';
+import { socketSource } from './sockets.ts';
+import type { Cycle, LiveOptions } from './source.ts';
+
+/** No call outlasts the signal, whatever its source is stuck on. */
+function bounded(host: Host, signal: AbortSignal): Host {
+  const pending = new Set<(reason: unknown) => void>();
+  signal.addEventListener('abort', () => pending.forEach((reject) => reject(signal.reason)), { once: true });
+  return hostFrom(
+    (method, args) =>
+      new Promise((resolve, reject) => {
+        signal.throwIfAborted();
+        pending.add(reject);
+        void callHost(host, method, args)
+          .then(resolve, reject)
+          .finally(() => pending.delete(reject));
+      }),
+  );
+}
+
+/** The machine that this process runs on. */
+export function liveMachine(options: LiveOptions, client = new ApiClient(options.apiServer)): Machine {
+  // These keep something from one cycle to the next.
+  const api = apiSource(client);
+  const netfilter = netfilterSource();
+  const routing = routingSource();
+  const runtime = runtimeSource();
+  const cniFiles = cniFileSource();
+  const dial = dialSource();
+  const firewallFiles = firewallFileSource();
+
+  return {
+    open(signal) {
+      setMaxListeners(0, signal);
+      const cycle: Cycle = { options, signal, disk: new Disk(options.hostRoot), ownDisk: new Disk('/') };
+      const host: Host = {
+        ...api(cycle),
+        ...cniFiles(cycle),
+        ...dial(cycle),
+        ...fileSource(cycle),
+        ...firewallFiles(cycle),
+        ...identitySource(cycle),
+        ...kernelSource(cycle),
+        ...kubeletFileSource(cycle),
+        ...linkSource(cycle),
+        ...netfilter(cycle),
+        ...processSource(cycle),
+        ...routing(cycle),
+        ...runtime(cycle),
+        ...socketSource(cycle),
+      };
+      return bounded(host, signal);
+    },
+  };
+}

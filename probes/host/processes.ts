@@ -1,0 +1,85 @@
+import { readFileSync } from 'node:fs';
+import { basename } from 'node:path';
+import type { Disk } from './disk.ts';
+import { programs } from './programs.ts';
+import type { Cycle } from './source.ts';
+
+export interface Process {
+  pid: number;
+  /** Its key in the table of programs. */
+  program: string;
+  /** The name of its parent process. */
+  parent: string | undefined;
+  /** The flags that the table of programs keeps, in order and without dashes. A bare flag's value is `true`. */
+  flags: [name: string, value: string][];
+  /** It shares the node's network namespace. A nested cluster's kubelet does not. */
+  hostNetwork: boolean;
+  /** Its control group is a pod's. */
+  inPod: boolean;
+}
+
+export interface ProcessSource {
+  /** The running processes that the table of programs lists. */
+  processes(): Promise<Process[]>;
+}
+
+export function keptFlags(args: string[], kept: readonly string[]): Process['flags'] {
+  return args.flatMap((arg, index): Process['flags'] => {
+    const [, name, value] = /^--?([\w-]+)(?:=(.*))?$/s.exec(arg) ?? [];
+    if (name === undefined || !kept.includes(name)) return [];
+    const next = args[index + 1];
+    return [[name, value ?? (next === undefined || next.startsWith('-') ? 'true' : next)]];
+  });
+}
+
+// The kernel cuts a process's name at 15 bytes.
+const programByName = new Map(Object.keys(programs).map((program) => [program.slice(0, 15), program]));
+
+/** Unlike `cmdline`, `comm` never waits for the process, and thousands are far cheaper to read in turn. */
+function nameOf(proc: string, pid: string): string | undefined {
+  try {
+    return readFileSync(`${proc}/${pid}/comm`, 'utf8').trimEnd();
+  } catch {
+    return undefined;
+  }
+}
+
+async function pidsOn(disk: Disk): Promise<string[]> {
+  return ((await disk.list('/proc')) ?? []).map(({ name }) => name).filter((name) => /^\d+$/.test(name));
+}
+
+export function processSource({ disk, ownDisk }: Cycle): ProcessSource {
+  return {
+    async processes() {
+      // A host root without /proc leaves the agent's own, which shows the node's processes under hostPID.
+      const onHost = await pidsOn(disk);
+      const [view, pids] = onHost.length > 0 ? [disk, onHost] : [ownDisk, await pidsOn(ownDisk)];
+      const proc = (await view.locate('/proc'))?.real ?? '/proc';
+      // Files under /proc/PID/net have one inode per network namespace, and unlike ns/net they need no ptrace right.
+      const ownNetwork = (await ownDisk.locate('/proc/self/net/dev'))?.stats.ino;
+
+      const describe = async (pid: string): Promise<Process[]> => {
+        const argv = async (): Promise<string[]> => (await view.text(`/proc/${pid}/cmdline`))?.split('\0') ?? [];
+        const name = nameOf(proc, pid) ?? basename((await argv().catch(() => []))[0] ?? '').slice(0, 15);
+        const program = programByName.get(name);
+        if (program === undefined) return [];
+        const args = await argv();
+        // A zombie has no arguments.
+        if (!args[0]) return [];
+        const parent = /^PPid:\s*(\d+)/m.exec((await view.text(`/proc/${pid}/status`)) ?? '')?.[1];
+        const network = (await view.locate(`/proc/${pid}/net/dev`))?.stats.ino;
+        return [
+          {
+            pid: Number(pid),
+            program,
+            parent: parent === undefined ? undefined : nameOf(proc, parent),
+            flags: keptFlags(args.slice(1, args.at(-1) === '' ? -1 : undefined), programs[program] ?? []),
+            hostNetwork: network === undefined || network === ownNetwork,
+            inPod: /kubepods|[/-]pod[0-9a-f]{8}[-_]/.test((await view.text(`/proc/${pid}/cgroup`)) ?? ''),
+          },
+        ];
+      };
+      return (await Promise.all(pids.map(describe))).flat().sort((a, b) => a.pid - b.pid);
+    },
+  };
+}

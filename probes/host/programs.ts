@@ -1,0 +1,69 @@
+export const kubeletFlags = [
+  'address',
+  'cert-dir',
+  'cluster-dns',
+  'cluster-domain',
+  'config',
+  'config-dir',
+  'container-runtime-endpoint',
+  'hostname-override',
+  'image-service-endpoint',
+  'kubeconfig',
+  'max-pods',
+  'node-ip',
+  'port',
+  'resolv-conf',
+  'root-dir',
+  'rotate-server-certificates',
+  'tls-cert-file',
+];
+
+/** The programs that checks ask about, with the only flags that leave the Host: any other could hold a secret. */
+export const programs: Record<string, readonly string[]> = {
+  // The kubelet, and the programs that embed it
+  kubelet: kubeletFlags,
+  k3s: [],
+  'k3s-server': [],
+  'k3s-agent': [],
+  rke2: [],
+  kubelite: [],
+  k0s: [],
+
+  // Runtimes
+  containerd: ['config', 'c', 'root', 'address', 'a'],
+  crio: ['config', 'c', 'config-dir', 'd', 'root', 'cni-config-dir', 'cni-plugin-dir', 'cni-default-network'],
+  dockerd: [],
+  'cri-dockerd': ['cni-conf-dir', 'cni-bin-dir'],
+
+  // The control plane, and tunnels to it
+  'kube-apiserver': ['secure-port', 'service-cluster-ip-range', 'service-node-port-range'],
+  'kube-controller-manager': ['cluster-cidr'],
+  'proxy-agent': [],
+  'kube-proxy': ['config', 'proxy-mode', 'cluster-cidr', 'healthz-bind-address', 'metrics-bind-address'],
+
+  // Pod networks
+  flanneld: ['subnet-file'],
+  'calico-node': ['felix'],
+  calico: [],
+  'calico-typha': [],
+  bird: [],
+  bird6: [],
+  'cilium-agent': [],
+  'kube-router': [],
+  weaver: [],
+  'antrea-agent': [],
+  'aws-k8s-agent': [],
+  kindnetd: [],
+  ovnkube: [],
+  'ovs-vswitchd': [],
+  'multus-daemon': [],
+
+  // DNS
+  dnsmasq: ['server', 'S', 'no-resolv', 'R', 'strict-order', 'o', 'resolv-file', 'r'],
+  coredns: ['conf'],
+  'kube-dns': ['domain', 'dns-port'],
+  'node-cache': ['localip'],
+
+  // Firewall managers
+  firewalld: [],
+};

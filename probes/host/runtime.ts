@@ -1,0 +1,7 @@
+import type { Cycle } from './source.ts';
+
+export type RuntimeSource = object;
+
+export function runtimeSource(): (cycle: Cycle) => RuntimeSource {
+  return () => ({});
+}

@@ -1,0 +1,20 @@
+import type { Disk } from './disk.ts';
+
+export interface LiveOptions {
+  hostRoot: string;
+  /** Replaces every other way to find the API server. */
+  apiServer?: string;
+  /** Read the firewall's tables and sets whole, as a snapshot needs them. */
+  whole?: boolean;
+}
+
+/** What the live sources share during one cycle. */
+export interface Cycle {
+  options: LiveOptions;
+  /** Aborts when the cycle ends or passes its deadline. */
+  signal: AbortSignal;
+  /** The node's files. */
+  disk: Disk;
+  /** The agent's own files. */
+  ownDisk: Disk;
+}

@@ -1,0 +1,85 @@
+import { execa } from 'execa';
+import type { z } from 'zod';
+
+const TIMEOUT_SECONDS = 15;
+const MAX_OUTPUT_MIB = 256;
+const MAX_STDERR_BYTES = 4096;
+
+// The administration folders are missing from an ordinary user's PATH.
+const PATH = `${process.env.PATH ?? '/usr/bin:/bin'}:/usr/sbin:/sbin`;
+
+export interface ToolOutput {
+  stdout: Buffer;
+  stderr: string;
+}
+
+/** A tool that did not succeed. `exitCode` is set when it ran to its end, `missing` when it is not installed. */
+export class ToolError extends Error {
+  stderr = '';
+  exitCode: number | undefined;
+  missing = false;
+}
+
+/** Runs one of the agent's own programs, with no shell, within bounds on time and output. */
+export async function runTool(
+  signal: AbortSignal,
+  program: string,
+  args: string[],
+  env: Record<string, string> = {},
+): Promise<ToolOutput> {
+  signal.throwIfAborted();
+  const child = execa(program, args, {
+    env: { PATH, LC_ALL: 'C', ...env },
+    extendEnv: false,
+    stdin: 'ignore',
+    buffer: false,
+    reject: false,
+  });
+  let stopped: string | undefined;
+  // Closing the pipes too means that a grandchild which holds them cannot keep the call open.
+  const stop = (why: string): void => {
+    stopped ??= why;
+    child.kill('SIGKILL');
+    child.stdout.destroy();
+    child.stderr.destroy();
+  };
+  const cancel = (): void => stop('was cancelled');
+  const timer = setTimeout(() => stop(`did not finish in ${TIMEOUT_SECONDS} s`), TIMEOUT_SECONDS * 1000);
+  signal.addEventListener('abort', cancel);
+
+  const chunks: Buffer[] = [];
+  let size = 0;
+  let stderr = '';
+  child.stdout.on('data', (chunk: Buffer) => {
+    size += chunk.length;
+    if (size > MAX_OUTPUT_MIB * 2 ** 20) stop(`printed more than ${MAX_OUTPUT_MIB} MiB`);
+    else chunks.push(chunk);
+  });
+  child.stderr.on('data', (chunk: Buffer) => {
+    if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
+  });
+  const result = await child;
+  clearTimeout(timer);
+  signal.removeEventListener('abort', cancel);
+  if (!result.failed && stopped === undefined) return { stdout: Buffer.concat(chunks), stderr };
+
+  const missing = result.code === 'ENOENT';
+  const complaint = stderr.trim().split('\n')[0] || (result.code ?? `exit code ${result.exitCode ?? 'unknown'}`);
+  const why = stopped ?? (result.signal ? `was killed by ${result.signal}` : `failed: ${complaint}`);
+  const error = new ToolError(missing ? `${program} is not installed` : `${[program, ...args].join(' ')} ${why}`);
+  throw Object.assign(error, { stderr, missing, exitCode: stopped === undefined ? result.exitCode : undefined });
+}
+
+export async function runJsonTool<T>(
+  signal: AbortSignal,
+  program: string,
+  args: string[],
+  schema: z.ZodType<T>,
+): Promise<T> {
+  const { stdout } = await runTool(signal, program, args);
+  try {
+    return schema.parse(JSON.parse(stdout.toString()));
+  } catch (cause) {
+    throw new Error(`${[program, ...args].join(' ')} printed something other than the expected JSON`, { cause });
+  }
+}
