@@ -1,7 +1,12 @@
 import type { Fact, Facts } from './facts.ts';
 import type { Problem } from './finding.ts';
 
-export type Outcome = Problem[] | { skipped: string } | { problems: Problem[]; undecided: string };
+/** `passed` says what a person should know about a clean result, such as how far the check could see. */
+export type Outcome =
+  | Problem[]
+  | { skipped: string }
+  | { problems?: Problem[]; passed: string }
+  | { problems: Problem[]; undecided: string };
 
 /** A judgement on facts, with no I/O and no state. A thrown `Absent` makes it `skipped`, any other throw `error`. */
 export interface Check {

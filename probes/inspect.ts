@@ -7,6 +7,7 @@ import { stopwatch } from './host/clock.ts';
 export interface CheckResult {
   id: string;
   problems: Problem[];
+  passed?: string;
   /** Why it does not apply. */
   skipped?: string;
   /** Why it, or a part of it, could not be read or decided. */

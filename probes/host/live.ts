@@ -36,7 +36,7 @@ function bounded(host: Host, signal: AbortSignal): Host {
 }
 
 /** The machine that this process runs on. */
-export function liveMachine(options: LiveOptions, client = new ApiClient(options.apiServer)): Machine {
+export function liveMachine(options: LiveOptions, client = new ApiClient()): Machine {
   // These keep something from one cycle to the next.
   const api = apiSource(client);
   const netfilter = netfilterSource();

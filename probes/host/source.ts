@@ -2,8 +2,6 @@ import type { Disk } from './disk.ts';
 
 export interface LiveOptions {
   hostRoot: string;
-  /** Replaces every other way to find the API server. */
-  apiServer?: string;
   /** Read the firewall's tables and sets whole, as a snapshot needs them. */
   whole?: boolean;
 }

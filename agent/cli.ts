@@ -1,0 +1,84 @@
+import { Command, CommanderError, Option } from 'commander';
+import { BadInput, codeOf, messageOf } from '../probes/errors.ts';
+import { flagHelp, type FlagName, flagOf, repeatable } from './flags.ts';
+import { type Options, resolveOptions } from './options.ts';
+import { printable } from './terminal.ts';
+import { version } from './version.ts';
+
+interface CommandEntry {
+  usage: string;
+  help: string;
+  flags: FlagName[];
+  /** Each loads its own code, so that a command pays only for what it uses. */
+  run(options: Options, args: string[]): Promise<number>;
+}
+
+const sharedFlags: FlagName[] = ['hostRoot', 'nodeName', 'nodeIp', 'apiServer', 'config'];
+
+const commands: CommandEntry[] = [
+  {
+    usage: 'check',
+    help: 'diagnose this node once; exit 0 if ok, 1 on a warning or worse, 2 if unknown',
+    flags: ['output', 'only', 'verbose', 'from'],
+    run: async (options) => (await import('./commands/check.ts')).check(options),
+  },
+  {
+    usage: 'snapshot <file>',
+    help: "save this node's state, without secrets; - is standard output",
+    flags: [],
+    run: async (options, [file = '']) => (await import('./commands/snapshot.ts')).snapshot(file, options),
+  },
+];
+
+function addFlags(command: Command, names: FlagName[]): Command {
+  for (const name of names) {
+    const [value, help] = flagHelp[name];
+    const option = new Option(`${name === 'output' ? '-o, ' : ''}${flagOf(name)}${value && ` <${value}>`}`, help);
+    if (repeatable.includes(name))
+      option.argParser((given, earlier: string[] | undefined) => [...(earlier ?? []), given]);
+    command.addOption(option);
+  }
+  return command;
+}
+
+async function dispatch(args: string[]): Promise<number> {
+  let exitCode = 0;
+  const program = addFlags(new Command('nodenet'), sharedFlags)
+    .description("Names the cause when a Kubernetes node's networking is broken.")
+    .version(version)
+    .configureHelp({ showGlobalOptions: true })
+    .configureOutput({
+      outputError: (text, write) => write(text.replace(/^error/, 'nodenet').replace(/.+/g, printable)),
+    })
+    .addHelpText('afterAll', '\nEach flag is also a variable in the environment: --host-root is NODENET_HOST_ROOT.')
+    .exitOverride();
+  for (const entry of commands) {
+    const command = addFlags(program.command(entry.usage), entry.flags).description(entry.help);
+    command.action(async () => {
+      const options = await resolveOptions([...sharedFlags, ...entry.flags], command.optsWithGlobals(), process.env);
+      exitCode = await entry.run(options, command.args);
+    });
+  }
+  await program.parseAsync(args, { from: 'user' });
+  return exitCode;
+}
+
+function complain(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  console.error(`nodenet: ${error instanceof BadInput ? '' : 'internal error: '}${printable(messageOf(error))}`);
+  if (process.env.NODENET_DEBUG) console.error(error);
+  return 2;
+}
+
+/** Runs a command line, and ends the process with its exit code. */
+export async function run(args: string[]): Promise<void> {
+  process.stderr.on('error', () => undefined);
+  let lost: Error | undefined;
+  process.stdout.on('error', (error: Error) => (lost ??= error));
+  const exitCode = await dispatch(args).catch(complain);
+  await new Promise((resolve) => process.stdout.write('', () => setImmediate(resolve)));
+  // A reader that has seen enough, such as head, is no fault.
+  if (lost && codeOf(lost) !== 'EPIPE')
+    process.exit(complain(new BadInput(`cannot write the output: ${lost.message}`)));
+  process.exit(exitCode);
+}

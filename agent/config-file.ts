@@ -1,0 +1,107 @@
+import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument } from 'yaml';
+import { z } from 'zod';
+import { isAddress } from '../probes/address.ts';
+import { BadInput } from '../probes/errors.ts';
+import { checks } from '../probes/registry.ts';
+import { flagValues, port } from './flags.ts';
+import { decodeText, readInput } from './input.ts';
+import { didYouMean } from './nearest.ts';
+
+const MAX_CONFIG_MIB = 1;
+
+const required = z.string('must be given, as text').trim().min(1, 'must not be empty');
+const checkIds = checks.map(({ id }) => id);
+
+/** An object whose unknown keys are answered with the nearest valid one. */
+function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+  return z.strictObject(shape, {
+    error: (issue) =>
+      issue.code === 'unrecognized_keys'
+        ? `is not a known key${didYouMean(issue.keys[0] ?? '', Object.keys(shape))}`
+        : 'must be a mapping of keys to values',
+  });
+}
+
+const TIME = 'must be a date such as 2027-01-31, or a time with its zone such as 2027-01-31T08:00:00Z';
+const silence = section({
+  check: required.refine((id) => checkIds.includes(id), {
+    error: ({ input }) => `is not a check${didYouMean(String(input), checkIds)}`,
+  }),
+  subject: required.optional(),
+  reason: required,
+  expires: z
+    .union([z.iso.date(), z.iso.datetime({ offset: true })], TIME)
+    .transform((time) => new Date(time).toISOString())
+    .optional(),
+});
+export type Silence = z.infer<typeof silence>;
+
+const END = 'must be pod, node or an IP address';
+const end = z.string(END).refine((text) => ['pod', 'node'].includes(text) || isAddress(text), END);
+export const flow = section({
+  name: required.optional(),
+  from: end.default('pod'),
+  to: end,
+  port,
+  protocol: z
+    .string()
+    .toLowerCase()
+    .pipe(z.enum(['tcp', 'udp'], 'must be tcp or udp'))
+    .default('tcp'),
+})
+  .refine(({ from, to }) => !isAddress(from) || !isAddress(to), 'must have pod or node at one end')
+  .transform((it) => ({ ...it, name: it.name ?? `${it.from} → ${it.to} port ${it.port}/${it.protocol}` }));
+
+const {
+  hostRoot,
+  nodeName,
+  nodeIp,
+  apiServer,
+  output,
+  only,
+  verbose,
+  listen,
+  listenNodeIp,
+  interval,
+  observeOnly,
+  tokenFile,
+  tlsCertFile,
+  tlsKeyFile,
+} = flagValues.shape;
+const list = <T>(item: z.ZodType<T>): z.ZodOptional<z.ZodNullable<z.ZodArray<z.ZodType<T>>>> =>
+  z.array(item, 'must be a list').nullish();
+const configFile = section({
+  ...{ hostRoot, nodeName, nodeIp, apiServer, output, only, verbose },
+  ...{ listen, listenNodeIp, interval, observeOnly, tokenFile, tlsCertFile, tlsKeyFile },
+  silences: list(silence),
+  flows: list(flow),
+});
+export type ConfigFile = z.infer<typeof configFile>;
+
+/** Where the key at the end of `path` is written, or the nearest thing around it that is. */
+function offsetOf(document: Document, path: PropertyKey[]): number {
+  const parent: unknown = document.getIn(path.slice(0, -1), true);
+  const node = isMap(parent)
+    ? parent.items.find(({ key }) => isScalar(key) && String(key.value) === path.at(-1))?.key
+    : document.getIn(path, true);
+  if (isNode(node) && node.range) return node.range[0];
+  return path.length > 0 ? offsetOf(document, path.slice(0, -1)) : 0;
+}
+
+export async function readConfigFile(file: string): Promise<ConfigFile> {
+  const lines = new LineCounter();
+  const text = decodeText(await readInput(file, MAX_CONFIG_MIB));
+  const document = parseDocument(text, { lineCounter: lines, prettyErrors: false });
+  const at = (offset: number): string => `${file}:${Math.max(1, lines.linePos(offset).line)}`;
+  const [syntax] = document.errors;
+  if (syntax) throw new BadInput(`${at(syntax.pos[0])}: not valid YAML: ${syntax.message}`);
+
+  const { data, error } = configFile.safeParse(document.toJS() ?? {});
+  if (data) return data;
+  // A mistyped key also shows as a missing one, and is the more useful of the two.
+  const issue = error.issues.find(({ code }) => code === 'unrecognized_keys') ?? error.issues[0];
+  const path = [...(issue?.path ?? []), ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : [])];
+  throw new BadInput(
+    `${at(offsetOf(document, path))}: ${z.core.toDotPath(path) || 'the file'} ${issue?.message ?? ''}`,
+  );
+}

@@ -1,0 +1,82 @@
+import { createHash } from 'node:crypto';
+import { type Problem, severities } from '../probes/finding.ts';
+import type { CheckResult } from '../probes/inspect.ts';
+import type { Silence } from './config-file.ts';
+import { type Finding, timestamp } from './report.ts';
+
+export interface Change {
+  kind: 'appeared' | 'cleared';
+  finding: Finding;
+}
+
+export interface Entries {
+  findings: Finding[];
+  /** What each finding's check gave, by the finding's id. */
+  problems: Map<string, Problem>;
+  changes: Change[];
+}
+
+function idOf(check: string, subject: string): string {
+  return createHash('sha256').update(`${check}\n${subject}`).digest('hex').slice(0, 16);
+}
+
+const bySeverity = (a: Problem, b: Problem): number => severities.indexOf(a.severity) - severities.indexOf(b.severity);
+
+/** Turns problems into findings, and keeps all that spans cycles: `since`, debouncing and silences. */
+export class Ledger {
+  #open = new Map<string, { finding: Finding; shown: boolean }>();
+  readonly #silences: Silence[];
+  readonly #debounce: boolean;
+
+  /** With `debounce`, what rests on a live probe must be seen in two cycles in a row. */
+  constructor(silences: Silence[], debounce = false) {
+    this.#silences = silences;
+    this.#debounce = debounce;
+  }
+
+  enter(results: CheckResult[], now: number): Entries {
+    const before = this.#open;
+    const entries: Entries = { findings: [], problems: new Map(), changes: [] };
+    this.#open = new Map();
+
+    for (const { id: check, problems } of results) {
+      for (const problem of problems.toSorted(bySeverity)) {
+        const id = idOf(check, problem.subject);
+        if (this.#open.has(id)) continue;
+        const earlier = before.get(id);
+        const finding = this.#finding(id, check, problem, earlier?.finding.since ?? timestamp(now), now);
+        const shown = !this.#debounce || !problem.probed || earlier !== undefined;
+        this.#open.set(id, { finding, shown });
+        if (!shown) continue;
+        entries.findings.push(finding);
+        entries.problems.set(id, problem);
+        const same = earlier?.finding.severity === finding.severity && !earlier.finding.silenced === !finding.silenced;
+        if (!earlier?.shown || !same) entries.changes.push({ kind: 'appeared', finding });
+      }
+    }
+
+    const undecided = new Set(results.filter((result) => result.undecided !== undefined).map(({ id }) => id));
+    for (const [id, entry] of before) {
+      if (this.#open.has(id) || !entry.shown) continue;
+      // A check that could not look has not seen the fault go.
+      if (undecided.has(entry.finding.check)) this.#open.set(id, entry);
+      else entries.changes.push({ kind: 'cleared', finding: entry.finding });
+    }
+    return entries;
+  }
+
+  #finding(id: string, check: string, problem: Problem, since: string, now: number): Finding {
+    const { subject, severity, summary, impact, evidence, path } = problem;
+    const { text, commands = [], persist = [], undo = [] } = problem.remedy;
+    const silence = this.#silences.find(
+      (it) => it.check === check && (it.subject ?? subject) === subject && !(Date.parse(it.expires ?? '') <= now),
+    );
+    return {
+      ...{ id, check, subject, severity, summary, impact, evidence },
+      ...(path && { path }),
+      remedy: { text, commands, persist, undo },
+      ...(silence && { silenced: { reason: silence.reason, expires: silence.expires } }),
+      since,
+    };
+  }
+}

@@ -1,0 +1,88 @@
+import type { Evidence } from '../../probes/finding.ts';
+import { checkStatuses, type Finding, type Report, type Status } from '../report.ts';
+import { colour, plural, printable } from '../terminal.ts';
+
+const paint = {
+  critical: colour.red,
+  warning: colour.yellow,
+  unknown: colour.magenta,
+  info: colour.cyan,
+  ok: colour.green,
+};
+
+export function badge(level: Status | 'info'): string {
+  return colour.bold(paint[level](level.toUpperCase()));
+}
+
+const LABEL_WIDTH = 10;
+
+/** Lines under one label, which stands in front of the first. */
+export function block(label: string, lines: string[], style = (line: string): string => line): string[] {
+  return lines.map(
+    (line, index) => `  ${colour.dim((index === 0 ? label : '').padEnd(LABEL_WIDTH))}${style(printable(line))}`,
+  );
+}
+
+const quoted = ({ source, text }: Evidence): string[] => [`${source}:`, ...text.split('\n').map((line) => `  ${line}`)];
+
+export function findingText(finding: Finding, all: Finding[]): string[] {
+  const { remedy, silenced } = finding;
+  const cause = all.find(({ id }) => id === finding.causedBy);
+  return [
+    `${silenced ? colour.dim(`SILENCED ${finding.severity}`) : badge(finding.severity)}  ${colour.bold(printable(finding.summary))}`,
+    ...block('check', [`${finding.check}, since ${finding.since}`]),
+    ...block('subject', [finding.subject]),
+    ...block('silenced', silenced ? [silenced.reason + (silenced.expires ? ` (until ${silenced.expires})` : '')] : []),
+    ...block('caused by', cause ? [cause.summary] : []),
+    ...block('impact', finding.impact),
+    ...block('evidence', finding.evidence.flatMap(quoted)),
+    ...block('fix', [remedy.text]),
+    ...block('run', remedy.commands, colour.bold),
+    ...block('persist', remedy.persist),
+    ...block('undo', remedy.undo),
+  ];
+}
+
+/** The checks that have a reason, with those that share one put together. */
+export function byReason(checks: Report['checks']): [reason: string, ids: string[]][] {
+  const groups = new Map<string, string[]>();
+  for (const { id, reason } of checks)
+    if (reason !== undefined) groups.set(reason, [...(groups.get(reason) ?? []), id]);
+  return [...groups];
+}
+
+/** Those that erred, and those that found a fault but could not decide everything. */
+export const blindChecks = ({ checks }: Report): Report['checks'] =>
+  checks.filter(({ status, reason }) => (status === 'error' || status === 'fail') && reason !== undefined);
+
+export function tally({ checks }: Report): string {
+  const words = { pass: 'passed', fail: 'failed', skipped: 'skipped', error: 'erred' };
+  const parts = checkStatuses.map((status) => `${checks.filter((it) => it.status === status).length} ${words[status]}`);
+  return `${plural(checks.length, 'check')}: ${parts.join(', ')}`;
+}
+
+export const STALE = 'This report is stale: the agent has not finished a cycle in time.';
+
+export function reportText(report: Report, verbose = false): string[] {
+  const { node, status, checkedAt, notice, findings, checks } = report;
+  const blind = byReason(blindChecks(report)).flatMap(([reason, ids]) => [
+    `${badge('unknown')}  ${printable(reason)}`,
+    ...block('affects', [ids.join(', ')]),
+  ]);
+  const remarks = checks
+    .filter((check) => verbose || (check.status === 'pass' && check.reason !== undefined))
+    .map((check) =>
+      colour.dim(printable(`${check.status.padEnd(8)}${check.id}${check.reason ? `: ${check.reason}` : ''}`)),
+    );
+  const paragraphs = [
+    [
+      `${colour.bold(printable(node))}: ${badge(status)} at ${printable(checkedAt)}`,
+      ...(report.stale ? [STALE] : []),
+      ...(notice === undefined ? [] : [`Note: ${printable(notice)}.`]),
+    ],
+    ...findings.map((finding) => findingText(finding, findings)),
+    blind,
+    [...remarks, tally(report)],
+  ];
+  return paragraphs.filter((lines) => lines.length > 0).flatMap((lines, index) => (index > 0 ? ['', ...lines] : lines));
+}
