@@ -1,0 +1,72 @@
+import { defineFact, type Facts } from '../../facts.ts';
+import { clock, processes } from '../../node/basics.ts';
+import { ownPods } from '../../node/cluster.ts';
+import { kubeletPresence } from '../../node/kubelet.ts';
+import { listedSandboxes } from '../../node/runtime.ts';
+import type { Agent } from '../networks.ts';
+
+const GRACE_SECONDS = 120;
+
+interface PodName {
+  name: string;
+  namespace: string;
+  uid: string;
+}
+
+/** False for a copy of some of a node's files, where a missing process or folder proves nothing. */
+export const kubeletRuns = defineFact(
+  async (_, facts) => (await facts.ifKnown(kubeletPresence))?.process !== undefined,
+);
+
+/** This node's pods by the API server, else by the runtime. Missing when neither tells. */
+export const knownPods = defineFact(async (_, facts): Promise<PodName[] | undefined> => {
+  return (await facts.ifKnown(ownPods)) ?? (await facts.ifKnown(listedSandboxes));
+});
+
+export interface AgentSigns {
+  /** It runs, or has a pod here that may be starting or crashing. */
+  present: boolean;
+  running: boolean;
+  pod?: PodName;
+  /** The node's pods are known, so a missing pod means something. */
+  podsKnown: boolean;
+  /** One line of evidence. */
+  text: string;
+}
+
+export async function signsOf(facts: Facts, agent: Agent): Promise<AgentSigns> {
+  const process = (await facts.get(processes)).find(
+    ({ program, hostNetwork }) => hostNetwork && agent.programs.includes(program),
+  );
+  const pods = await facts.get(knownPods);
+  const pod = pods?.find(({ name }) => agent.pods.test(name));
+  const ofPod = pod ? `, but its pod ${pod.namespace}/${pod.name} is on this node` : ' and has no pod on this node';
+  return {
+    present: Boolean(process ?? pod),
+    running: process !== undefined,
+    pod,
+    podsKnown: pods !== undefined,
+    text: process ? `${agent.name} is running` : `${agent.name} is not running${pods ? ofPod : ''}`,
+  };
+}
+
+/** Less than two minutes have passed since the boot or since `modifiedAt`. A time in the future earns no grace. */
+export async function isRecent(facts: Facts, modifiedAt = 0): Promise<boolean> {
+  const { now, bootedAt } = await facts.get(clock);
+  return [bootedAt, modifiedAt].some((time) => Math.abs(now - time) < GRACE_SECONDS * 1000);
+}
+
+/**
+ * An agent writes its config first and its other files a little later. That excuses their absence only while
+ * the agent is there, or could be: a fresh config with no agent behind it is a fault at once.
+ */
+export async function mayBeStarting(facts: Facts, agent: Agent | undefined, modifiedAt?: number): Promise<boolean> {
+  if (!agent || !(await isRecent(facts, modifiedAt))) return false;
+  const { present, podsKnown } = await signsOf(facts, agent);
+  return present || (!podsKnown && (await facts.get(kubeletRuns)));
+}
+
+/** Advice that ends a remedy. `kubectl` is seldom on the node, so this is not one of its commands. */
+export function logsOf({ pod }: AgentSigns, agent: string): string {
+  return pod ? `kubectl -n ${pod.namespace} logs ${pod.name} --all-containers` : `the log of ${agent} on this node`;
+}
