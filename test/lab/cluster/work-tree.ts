@@ -9,7 +9,7 @@ const WITH_ACCOUNT = 'mkdir -p /run/secrets; mount --bind /run/lab-secrets /run/
 /** A node's `nodenet` and `check`. With `credentials: true` they run as the shipped ServiceAccount, as a pod would. */
 export function workTreeAgent(node, { kubectl, pki }) {
   async function issueToken() {
-    await kubectl(['apply', '--server-side', '--filename=manifests/namespace.yaml,manifests/rbac.yaml']);
+    await kubectl(['apply', '--server-side', '--filename=manifests/base/namespace.yaml,manifests/base/rbac.yaml']);
     const boundToNode = ['--bound-object-kind=Node', `--bound-object-name=${node.name}`];
     const token = await kubectl([
       'create',

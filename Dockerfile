@@ -1,0 +1,34 @@
+# Any Debian-based image with Node 24 and npm will do. Keep it recent: an old iptables or nft can misprint
+# rules that a newer one wrote.
+ARG BASE=node:24-trixie-slim
+
+# nodenet and its dependencies are plain JavaScript, so one build serves amd64, arm64, ppc64le and s390x.
+FROM --platform=$BUILDPLATFORM $BASE AS dependencies
+WORKDIR /opt/nodenet
+COPY package.json package-lock.json ./
+RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund
+
+FROM dependencies AS build
+RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund
+COPY tsconfig.json ./
+COPY probes probes
+COPY agent agent
+RUN npm run build
+
+FROM $BASE
+RUN apt-get update \
+  && apt-get install -y --no-install-recommends iproute2 ipset iptables nftables tar \
+  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
+  && ln -s /opt/nodenet/dist/agent/main.js /usr/local/bin/nodenet
+COPY --from=dependencies /opt/nodenet /opt/nodenet
+COPY LICENSE manifests/alive.js /opt/nodenet/
+COPY --from=build /opt/nodenet/dist /opt/nodenet/dist
+
+# A small young generation saves memory. A read that is stuck on a dead mount holds one of the threads.
+ENV NODE_OPTIONS=--max-semi-space-size=1 UV_THREADPOOL_SIZE=16
+LABEL org.opencontainers.image.title=nodenet \
+  org.opencontainers.image.description="Names the cause when a Kubernetes node's networking is broken" \
+  org.opencontainers.image.licenses=Apache-2.0
+EXPOSE 20260
+ENTRYPOINT ["nodenet"]
+CMD ["serve"]

@@ -1,0 +1,86 @@
+# Written by manifests/render.sh from chart/templates/rbac.yaml.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: 'nodenet'
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+rules:
+  # Its own Node, and one page of nodes an hour to choose peers from.
+  - { apiGroups: [''], resources: [nodes], verbs: [get, list] }
+  # Its own node's pods. RBAC cannot narrow a list to one node.
+  - { apiGroups: [''], resources: [pods], verbs: [list] }
+  # The NodenetProblem condition.
+  - { apiGroups: [''], resources: [nodes/status], verbs: [patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodenet }
+subjects:
+  - { kind: ServiceAccount, name: nodenet, namespace: 'nodenet' }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: default
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+rules:
+  - { apiGroups: [''], resources: [services], resourceNames: [kubernetes], verbs: [get] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
+  # Events about a Node live in this namespace.
+  - { apiGroups: [''], resources: [events], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: kube-system
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+rules:
+  # The DNS Service, which is found by its label.
+  - { apiGroups: [''], resources: [services], verbs: [list] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: default
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodenet }
+subjects:
+  - { kind: ServiceAccount, name: nodenet, namespace: 'nodenet' }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: kube-system
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodenet }
+subjects:
+  - { kind: ServiceAccount, name: nodenet, namespace: 'nodenet' }

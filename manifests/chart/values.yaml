@@ -1,0 +1,69 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name your copy here.
+  repository: localhost/nodenet
+  # Empty: the chart's appVersion.
+  tag: ''
+  # sha256:…, which beats the tag.
+  digest: ''
+  # A node with broken networking may be unable to pull.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# false: run as nobody, with NET_ADMIN, NET_RAW and DAC_READ_SEARCH only.
+privileged: true
+# false: leave the container runtime alone, and skip the checks that need it. Without `privileged`, this also
+# takes away the right to open its socket.
+runtimeSocket: true
+# true: write no Node condition and no Event, and grant no right to.
+observeOnly: false
+# Confine each agent to its own Node's condition and Events. Needs Kubernetes 1.30.
+ownNodePolicy: true
+
+port: 20260
+# false: serve on loopback only. That leaves `kubectl port-forward` and the Node condition.
+listenOnNodeIp: true
+interval: 30s
+# An https:// URL. Empty: the `kubernetes` Service, and then the address that the kubelet uses.
+apiServer: ''
+# The agent's config file.
+config:
+  silences: []
+  flows: []
+
+# A Secret with the key `token`. Every route but /healthz and /readyz then asks for it.
+tokenSecret: ''
+# A Secret with the keys `tls.crt` and `tls.key`. The agent then serves HTTPS.
+tlsSecret: ''
+
+resources:
+  requests: { cpu: 30m, memory: 128Mi }
+  # No CPU limit: throttling would slow a cycle just when the node is in trouble.
+  limits: { memory: 384Mi }
+priorityClassName: system-node-critical
+updateStrategy:
+  type: RollingUpdate
+  # Two agents cannot share a node's port, so there is no surge.
+  rollingUpdate: { maxUnavailable: 10% }
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+# These two need the Prometheus Operator. `labels` are for its selectors.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  # With `tlsSecret`: how Prometheus verifies the agents, such as `ca` and `serverName`.
+  tlsConfig: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: '1'

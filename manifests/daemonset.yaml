@@ -1,0 +1,84 @@
+# Written by manifests/render.sh from chart/templates/daemonset.yaml.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  namespace: 'nodenet'
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodenet
+      app.kubernetes.io/instance: 'nodenet'
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: nodenet
+        app.kubernetes.io/name: nodenet
+      annotations:
+        checksum/config: 166f731692af02c9
+    spec:
+      serviceAccountName: nodenet
+      # The rules and routes are the node's, and the pod starts with no CNI and no cluster DNS.
+      hostNetwork: true
+      dnsPolicy: Default
+      hostPID: true
+      # A Service named nodenet would add NODENET_* variables, which the agent reads as flags.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: system-node-critical
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: nodenet
+          image: localhost/nodenet:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [serve]
+          env:
+            - { name: NODENET_NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            - { name: NODENET_NODE_IP, valueFrom: { fieldRef: { fieldPath: status.hostIP } } }
+            - { name: NODENET_HOST_ROOT, value: /host }
+            - { name: NODENET_CONFIG, value: /etc/nodenet/config/config.yaml }
+            - { name: NODENET_LISTEN, value: '127.0.0.1:20260' }
+            - { name: NODENET_LISTEN_NODE_IP, value: 'true' }
+            - { name: NODENET_INTERVAL, value: 30s }
+          ports:
+            - { name: http, containerPort: 20260 }
+          # Ready means that a cycle has finished, whatever it found.
+          readinessProbe:
+            httpGet: { host: 127.0.0.1, port: http, path: /readyz, scheme: HTTP }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # Not httpGet, which would kill the agent when the node's firewall drops loopback.
+          livenessProbe:
+            exec:
+              command: [node, /opt/nodenet/alive.js, 'http://127.0.0.1:20260/healthz']
+            initialDelaySeconds: 60
+            periodSeconds: 120
+            timeoutSeconds: 30
+            failureThreshold: 3
+          resources:
+            limits:
+              memory: 384Mi
+            requests:
+              cpu: 30m
+              memory: 128Mi
+          securityContext:
+            readOnlyRootFilesystem: true
+            privileged: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # With propagation the agent sees later mounts, and does not keep a pod's volume from being unmounted.
+            - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
+            - { name: config, mountPath: /etc/nodenet/config, readOnly: true }
+      volumes:
+        - { name: host, hostPath: { path: /, type: Directory } }
+        - { name: config, configMap: { name: nodenet } }
