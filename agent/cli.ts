@@ -13,7 +13,7 @@ interface CommandEntry {
   run(options: Options, args: string[]): Promise<number>;
 }
 
-const sharedFlags: FlagName[] = ['hostRoot', 'nodeName', 'nodeIp', 'apiServer', 'config'];
+const sharedFlags: FlagName[] = ['hostRoot', 'nodeName', 'nodeIp', 'apiServer', 'withoutRuntime', 'config'];
 
 const commands: CommandEntry[] = [
   {
@@ -21,6 +21,30 @@ const commands: CommandEntry[] = [
     help: 'diagnose this node once; exit 0 if ok, 1 on a warning or worse, 2 if unknown',
     flags: ['output', 'only', 'verbose', 'from'],
     run: async (options) => (await import('./commands/check.ts')).check(options),
+  },
+  {
+    usage: 'serve',
+    help: 'diagnose this node every interval, and serve /findings and /metrics',
+    flags: ['listen', 'listenNodeIp', 'interval', 'observeOnly', 'tokenFile', 'tlsCertFile', 'tlsKeyFile', 'from'],
+    run: async (options) => (await import('./commands/serve.ts')).serve(options),
+  },
+  {
+    usage: 'cluster [node]',
+    help: 'show all nodes at a glance, or one in full, through your kubectl',
+    flags: ['output', 'verbose', 'kubeconfig', 'context', 'tokenFile', 'timeout', 'removeConditions'],
+    run: async (options, [node]) => (await import('./commands/cluster.ts')).cluster(node, options),
+  },
+  {
+    usage: 'explain [check-or-error...]',
+    help: 'say what a check means, or which checks explain an error; also reads standard input',
+    flags: ['output'],
+    run: async (options, words) => (await import('./commands/explain.ts')).explain(words, options),
+  },
+  {
+    usage: 'diff <a> <b>',
+    help: 'show what differs between two snapshots; exit 0 if nothing, 1 if something',
+    flags: ['output'],
+    run: async (options, [a = '', b = '']) => (await import('./commands/diff.ts')).diff(a, b, options),
   },
   {
     usage: 'snapshot <file>',

@@ -52,27 +52,28 @@ export const flow = section({
   .refine(({ from, to }) => !isAddress(from) || !isAddress(to), 'must have pod or node at one end')
   .transform((it) => ({ ...it, name: it.name ?? `${it.from} → ${it.to} port ${it.port}/${it.protocol}` }));
 
-const {
-  hostRoot,
-  nodeName,
-  nodeIp,
-  apiServer,
-  output,
-  only,
-  verbose,
-  listen,
-  listenNodeIp,
-  interval,
-  observeOnly,
-  tokenFile,
-  tlsCertFile,
-  tlsKeyFile,
-} = flagValues.shape;
+// The flags that describe a node or its agent, and not one command line.
+const settings = flagValues.pick({
+  hostRoot: true,
+  nodeName: true,
+  nodeIp: true,
+  apiServer: true,
+  withoutRuntime: true,
+  output: true,
+  only: true,
+  verbose: true,
+  listen: true,
+  listenNodeIp: true,
+  interval: true,
+  observeOnly: true,
+  tokenFile: true,
+  tlsCertFile: true,
+  tlsKeyFile: true,
+});
 const list = <T>(item: z.ZodType<T>): z.ZodOptional<z.ZodNullable<z.ZodArray<z.ZodType<T>>>> =>
   z.array(item, 'must be a list').nullish();
 const configFile = section({
-  ...{ hostRoot, nodeName, nodeIp, apiServer, output, only, verbose },
-  ...{ listen, listenNodeIp, interval, observeOnly, tokenFile, tlsCertFile, tlsKeyFile },
+  ...settings.shape,
   silences: list(silence),
   flows: list(flow),
 });

@@ -25,7 +25,7 @@ export async function openSnapshot(file: string, flows?: Settings['flows']): Pro
 
 /** This machine, or the snapshot that --from names. `whole` is for taking a snapshot. */
 export async function openContext(options: Options, whole = false): Promise<Context> {
-  const { from, hostRoot, apiServer, nodeName, nodeIp, flows } = options;
+  const { from, hostRoot, apiServer, nodeName, nodeIp, withoutRuntime, flows } = options;
   if (from !== undefined) return openSnapshot(from, flows);
 
   // The root itself may be a symlink, which must resolve outside it.
@@ -34,5 +34,9 @@ export async function openContext(options: Options, whole = false): Promise<Cont
   });
   if (!(await stat(root)).isDirectory()) throw new BadInput(`--host-root ${hostRoot}: not a directory`);
   const api = new ApiClient(apiServer);
-  return { machine: liveMachine({ hostRoot: root, whole }, api), settings: { nodeName, nodeIp, flows }, api };
+  return {
+    machine: liveMachine({ hostRoot: root, whole }, api),
+    settings: { nodeName, nodeIp, withoutRuntime, flows },
+    api,
+  };
 }

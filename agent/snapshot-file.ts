@@ -21,7 +21,9 @@ const flow = z.object({
   port: z.int(),
 });
 const content = z.object({
-  settings: z.object({ nodeName: z.string(), nodeIp: z.string(), flows: z.array(flow) }).partial(),
+  settings: z
+    .object({ nodeName: z.string(), nodeIp: z.string(), withoutRuntime: z.boolean(), flows: z.array(flow) })
+    .partial(),
   recording,
 });
 export type Snapshot = z.infer<typeof content>;

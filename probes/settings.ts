@@ -13,5 +13,7 @@ export interface OwnFlow {
 export interface Settings {
   nodeName?: string;
   nodeIp?: string;
+  /** The agent has no right to the container runtime's socket, so checks that need it are skipped. */
+  withoutRuntime?: boolean;
   flows?: OwnFlow[];
 }

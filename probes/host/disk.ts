@@ -14,7 +14,7 @@ const CHUNK_BYTES = 16 * 1024;
 // Later callers wait for the same call instead of losing another thread to it.
 const outstanding = new Map<string, Promise<unknown>>();
 
-function once<T>(key: string, start: () => Promise<T>): Promise<T> {
+export function once<T>(key: string, start: () => Promise<T>): Promise<T> {
   // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- the key names the operation, and so its type
   const running = outstanding.get(key) as Promise<T> | undefined;
   if (running) return running;
@@ -33,9 +33,16 @@ export function reasonOf(error: unknown): string {
   return getSystemErrorMap().get(errno)?.[1] ?? messageOf(error);
 }
 
-async function readRegularFile(real: string, maxBytes: number, headOnly: boolean): Promise<Buffer> {
+type Part = 'whole' | 'head' | 'tail';
+
+async function readRegularFile({ real, stats }: Located, maxBytes: number, part: Part): Promise<Buffer> {
   const file = await open(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
   try {
+    if (part !== 'whole') {
+      const position = part === 'head' ? 0 : Math.max(0, stats.size - maxBytes);
+      const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(maxBytes), 0, maxBytes, position);
+      return buffer.subarray(0, bytesRead);
+    }
     // Files in /proc report no size, so read until the end.
     const chunks: Buffer[] = [];
     for (let size = 0; size <= maxBytes;) {
@@ -44,7 +51,6 @@ async function readRegularFile(real: string, maxBytes: number, headOnly: boolean
       chunks.push(buffer.subarray(0, bytesRead));
       size += bytesRead;
     }
-    if (headOnly) return Buffer.concat(chunks, maxBytes);
     throw new Error(`it is larger than ${maxBytes / 1024} KiB`);
   } finally {
     await file.close();
@@ -76,12 +82,17 @@ export class Disk {
   }
 
   read(path: string, maxBytes = MAX_FILE_BYTES): Promise<Buffer | undefined> {
-    return this.#read(path, maxBytes, false);
+    return this.#read(path, maxBytes, 'whole');
   }
 
   /** The first bytes of a file of any size. */
   head(path: string, bytes: number): Promise<Buffer | undefined> {
-    return this.#read(path, bytes, true);
+    return this.#read(path, bytes, 'head');
+  }
+
+  /** The last bytes of a file of any size. */
+  tail(path: string, bytes: number): Promise<Buffer | undefined> {
+    return this.#read(path, bytes, 'tail');
   }
 
   async text(path: string, maxBytes?: number): Promise<string | undefined> {
@@ -92,10 +103,10 @@ export class Disk {
     return this.#attempt(path, ({ real }) => once(`list ${real}`, () => readdir(real, { withFileTypes: true })));
   }
 
-  #read(path: string, maxBytes: number, headOnly: boolean): Promise<Buffer | undefined> {
-    return this.#attempt(path, ({ real, stats }) => {
-      if (!stats.isFile()) throw new Error('it is not a regular file');
-      return once(`${headOnly ? 'head' : 'read'} ${maxBytes} ${real}`, () => readRegularFile(real, maxBytes, headOnly));
+  #read(path: string, maxBytes: number, part: Part): Promise<Buffer | undefined> {
+    return this.#attempt(path, (found) => {
+      if (!found.stats.isFile()) throw new Error('it is not a regular file');
+      return once(`${part} ${maxBytes} ${found.real}`, () => readRegularFile(found, maxBytes, part));
     });
   }
 

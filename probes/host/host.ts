@@ -1,10 +1,12 @@
 import type { ApiSource } from './api.ts';
+import type { CertificateSource } from './certificates.ts';
 import type { CniFileSource } from './cni-files.ts';
 import type { DialSource } from './dial.ts';
 import type { FileSource } from './files.ts';
 import type { FirewallFileSource } from './firewall-files.ts';
 import type { IdentitySource } from './identity.ts';
 import type { KernelSource } from './kernel.ts';
+import type { KubeProxySource } from './kube-proxy.ts';
 import type { KubeletFileSource } from './kubelet-files.ts';
 import type { LinkSource } from './links.ts';
 import type { NetfilterSource } from './netfilter.ts';
@@ -20,6 +22,7 @@ import type { SocketSource } from './sockets.ts';
  * call under its method's name and arguments. Those names and shapes are therefore part of the snapshot format.
  */
 export type Host = ApiSource &
+  CertificateSource &
   CniFileSource &
   DialSource &
   FileSource &
@@ -27,6 +30,7 @@ export type Host = ApiSource &
   IdentitySource &
   KernelSource &
   KubeletFileSource &
+  KubeProxySource &
   LinkSource &
   NetfilterSource &
   ProcessSource &

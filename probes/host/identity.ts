@@ -22,7 +22,9 @@ type Hardware = Pick<Identity, 'hardware' | 'virtual'>;
 async function readHardware(): Promise<Hardware> {
   const { system } = await import('systeminformation');
   const { manufacturer, model, virtual } = await system();
-  return { hardware: `${manufacturer} ${model}`.trim() || undefined, virtual };
+  // With no maker in the firmware the model is a placeholder, and under Docker it describes the container.
+  const known = manufacturer !== '' && model !== 'Docker Container';
+  return { hardware: known ? `${manufacturer} ${model}` : undefined, virtual };
 }
 
 let hardware: Promise<Hardware> | undefined;

@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { ApiClient } from './api-client.ts';
 import { apiSource } from './api.ts';
+import { certificateSource } from './certificates.ts';
 import { cniFileSource } from './cni-files.ts';
 import { dialSource } from './dial.ts';
 import { Disk } from './disk.ts';
@@ -10,6 +11,7 @@ import type { Host, Machine } from './host.ts';
 import { identitySource } from './identity.ts';
 import { callHost, hostFrom } from './intercept.ts';
 import { kernelSource } from './kernel.ts';
+import { kubeProxySource } from './kube-proxy.ts';
 import { kubeletFileSource } from './kubelet-files.ts';
 import { linkSource } from './links.ts';
 import { netfilterSource } from './netfilter.ts';
@@ -52,6 +54,7 @@ export function liveMachine(options: LiveOptions, client = new ApiClient()): Mac
       const cycle: Cycle = { options, signal, disk: new Disk(options.hostRoot), ownDisk: new Disk('/') };
       const host: Host = {
         ...api(cycle),
+        ...certificateSource(cycle),
         ...cniFiles(cycle),
         ...dial(cycle),
         ...fileSource(cycle),
@@ -59,6 +62,7 @@ export function liveMachine(options: LiveOptions, client = new ApiClient()): Mac
         ...identitySource(cycle),
         ...kernelSource(cycle),
         ...kubeletFileSource(cycle),
+        ...kubeProxySource(cycle),
         ...linkSource(cycle),
         ...netfilter(cycle),
         ...processSource(cycle),

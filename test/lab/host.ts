@@ -44,6 +44,7 @@ export const running = (program, flags = {}, more = {}) => ({
   ...more,
 });
 
+const notStaged = () => Promise.reject(new Error('not staged'));
 const noApi = () => Promise.reject(new Absent('there are no credentials for the API server here'));
 
 // The machine that runs the tests must not show through.
@@ -54,6 +55,11 @@ const bare = {
   listeners: [],
   connections: [],
   apiServiceAddress: undefined,
+  kubeProxyMode: undefined,
+  kubeProxyMetrics: undefined,
+  kubeProxyLive: undefined,
+  askKubelet: notStaged,
+  lookUp: notStaged,
   ...Object.fromEntries(
     ['Node', 'Pods', 'ServerService', 'DnsService', 'Endpoints', 'NodePage'].map((name) => [`api${name}`, noApi]),
   ),

@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages=(
   iproute2 iptables nftables ipset conntrack procps util-linux openssl curl ca-certificates git zstd bzip2
-  containerd runc containernetworking-plugins buildah busybox-static debootstrap
+  containerd runc containernetworking-plugins buildah busybox-static debootstrap debian-archive-keyring
   firewalld ufw dbus dnsmasq-base prometheus chromium
 )
 services=(containerd firewalld ufw prometheus)
@@ -51,3 +51,5 @@ environment() {
 }
 environment kubernetes "${conda[@]}"
 environment node24 nodejs=24
+# Debian's Prometheus is built without Kubernetes discovery.
+environment prometheus prometheus

@@ -1,0 +1,73 @@
+import { z } from 'zod';
+import { CONDITION_TYPE, type Verdict } from '../condition.ts';
+import type { Kubectl } from './kubectl.ts';
+
+export interface ListedNode {
+  name: string;
+  condition?: Verdict & { lastHeartbeatTime?: string };
+}
+
+export interface AgentPod {
+  namespace: string;
+  name: string;
+  node: string | undefined;
+  phase: string;
+  /** The path of its /findings through the API server's pod proxy. */
+  path: string;
+}
+
+const nodeList = z.object({
+  items: z.array(
+    z.object({
+      metadata: z.object({ name: z.string() }),
+      status: z.object({
+        conditions: z
+          .array(
+            z.object({
+              type: z.string(),
+              status: z.string(),
+              reason: z.string().default(''),
+              message: z.string().default(''),
+              lastHeartbeatTime: z.string().optional().catch(undefined),
+            }),
+          )
+          .default([]),
+      }),
+    }),
+  ),
+});
+
+const ports = z.array(z.object({ name: z.string().optional(), containerPort: z.number() })).default([]);
+const podList = z.object({
+  items: z.array(
+    z.object({
+      metadata: z.object({ name: z.string(), namespace: z.string(), deletionTimestamp: z.string().optional() }),
+      spec: z.object({ nodeName: z.string().optional(), containers: z.array(z.object({ ports })) }),
+      status: z.object({ phase: z.string().default('Pending') }),
+    }),
+  ),
+});
+
+export async function listNodes(kubectl: Kubectl): Promise<ListedNode[]> {
+  const { items } = await kubectl.json(['get', 'nodes'], nodeList);
+  return items.map(({ metadata, status }) => ({
+    name: metadata.name,
+    condition: status.conditions.find(({ type }) => type === CONDITION_TYPE),
+  }));
+}
+
+/** Each node's agent. During a rollout there may be two, and the running one counts. */
+export async function listAgents(kubectl: Kubectl): Promise<Map<string | undefined, AgentPod>> {
+  const { items } = await kubectl.json(
+    ['get', 'pods', '--all-namespaces', '--selector=app.kubernetes.io/name=nodenet'],
+    podList,
+  );
+  const pods = items.flatMap(({ metadata: { name, namespace, deletionTimestamp }, spec, status }): AgentPod[] => {
+    const port = spec.containers.flatMap((it) => it.ports).find((it) => it.name === 'http' || it.name === 'https');
+    if (!port) return [];
+    const path = `/api/v1/namespaces/${namespace}/pods/${port.name ?? ''}:${name}:${port.containerPort}/proxy/findings`;
+    return [{ namespace, name, node: spec.nodeName, phase: deletionTimestamp ? 'Terminating' : status.phase, path }];
+  });
+  const runningLast = pods.sort((a, b) => Number(a.phase === 'Running') - Number(b.phase === 'Running'));
+  return new Map(runningLast.map((pod) => [pod.node, pod]));
+}

@@ -1,0 +1,102 @@
+import { once } from 'node:events';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { get, type IncomingMessage } from 'node:http';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { execa } from 'execa';
+import type { z } from 'zod';
+import { BadInput } from '../../probes/errors.ts';
+import { within } from '../../probes/host/clock.ts';
+import type { Options } from '../options.ts';
+
+const MAX_LIST_BYTES = 500 * 2 ** 20;
+const MAX_ANSWER_BYTES = 16 * 2 ** 20;
+const PROXY_START_SECONDS = 30;
+
+export type ProxyGet = (
+  path: string,
+  headers: Record<string, string>,
+  seconds: number,
+) => Promise<{ status: number; body: string }>;
+
+function failure(args: string[], { code, stderr }: { code?: string; stderr: string }): BadInput {
+  if (code === 'ENOENT') return new BadInput('kubectl is not on PATH');
+  return new BadInput(`kubectl ${args.slice(0, 2).join(' ')} failed: ${stderr.trim().split('\n').at(-1) ?? ''}`);
+}
+
+/** The person's own kubectl, so that every way of logging in works. */
+export class Kubectl {
+  readonly #flags: string[];
+
+  constructor({ kubeconfig, context }: Options) {
+    this.#flags = Object.entries({ kubeconfig, context }).flatMap(([name, value]) =>
+      value ? [`--${name}=${value}`] : [],
+    );
+  }
+
+  async run(args: string[]): Promise<string> {
+    // A login plugin may need the terminal.
+    const result = await execa('kubectl', [...args, ...this.#flags], {
+      stdin: 'inherit',
+      maxBuffer: MAX_LIST_BYTES,
+      reject: false,
+    });
+    if (result.failed) throw failure(args, result);
+    return result.stdout;
+  }
+
+  async json<T>(args: string[], schema: z.ZodType<T>): Promise<T> {
+    const output = await this.run([...args, '--output=json']);
+    try {
+      return schema.parse(JSON.parse(output));
+    } catch (cause) {
+      throw new BadInput(`kubectl ${args.slice(0, 2).join(' ')} printed something other than the expected JSON`, {
+        cause,
+      });
+    }
+  }
+
+  /** One `kubectl proxy` serves every agent's request, and unlike `kubectl get --raw` it passes headers on. */
+  async withProxy<T>(use: (get: ProxyGet) => Promise<T>): Promise<T> {
+    // The proxy acts with the person's rights, so where it can it listens in a folder that only they can enter.
+    const folder = await mkdtemp(join(tmpdir(), 'nodenet-'));
+    const socketPath = process.platform === 'win32' ? undefined : join(folder, 'proxy');
+    const args = [
+      'proxy',
+      socketPath ? `--unix-socket=${socketPath}` : '--port=0',
+      '--accept-paths=/pods/[^/]+/proxy/findings$',
+    ];
+    const proxy = execa('kubectl', [...args, ...this.#flags], { stdin: 'inherit', reject: false });
+    try {
+      const ended = proxy.then((result) => Promise.reject(failure(args, result)));
+      const banner = await within(
+        PROXY_START_SECONDS,
+        'starting kubectl proxy',
+        Promise.race([once(proxy.stdout, 'data'), ended]),
+      );
+      const port = /:(\d+)\s*$/.exec(String(banner))?.[1];
+      return await use(async (path, headers, seconds) => {
+        const options = {
+          socketPath,
+          port,
+          path,
+          headers,
+          host: '127.0.0.1',
+          signal: AbortSignal.timeout(seconds * 1000),
+        };
+        const response = await new Promise<IncomingMessage>((resolve, reject) =>
+          get(options, resolve).on('error', reject),
+        );
+        let body = '';
+        for await (const chunk of response.setEncoding('utf8')) {
+          if ((body += String(chunk)).length > MAX_ANSWER_BYTES) throw new Error('its answer is too large');
+        }
+        return { status: response.statusCode ?? 0, body };
+      });
+    } finally {
+      proxy.kill();
+      await proxy;
+      await rm(folder, { recursive: true, force: true });
+    }
+  }
+}

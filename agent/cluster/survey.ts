@@ -1,0 +1,69 @@
+import { z } from 'zod';
+import { codeOf, messageOf } from '../../probes/errors.ts';
+import { CONDITION_EXPIRY_SECONDS, statusOf } from '../condition.ts';
+import { type Report, reportSchema, type Status, statuses } from '../report.ts';
+import type { AgentPod, ListedNode } from './inventory.ts';
+import type { ProxyGet } from './kubectl.ts';
+
+export type Contact =
+  | { agent: 'answered' | 'stale'; report: Report; reason?: string }
+  | { agent: 'unreachable' | 'absent'; report?: undefined; reason: string };
+
+export type NodeView = Contact & {
+  name: string;
+  status: Status;
+  /** `namespace/name` of its agent. */
+  pod?: string;
+  condition?: ListedNode['condition'] & { stale: boolean };
+};
+
+const complaint = z.union([z.object({ message: z.string() }), z.object({ error: z.string() })]);
+
+function complaintIn(body: string): string {
+  try {
+    const parsed = complaint.parse(JSON.parse(body));
+    return 'message' in parsed ? parsed.message : parsed.error;
+  } catch {
+    return body.trim().slice(0, 200);
+  }
+}
+
+export async function askAgent(
+  pod: AgentPod | undefined,
+  get: ProxyGet,
+  seconds: number,
+  token?: string,
+): Promise<Contact> {
+  if (!pod) return { agent: 'absent', reason: 'no nodenet pod is on this node' };
+  if (pod.phase !== 'Running') return { agent: 'unreachable', reason: `its pod is ${pod.phase}` };
+  try {
+    const { status, body } = await get(pod.path, token === undefined ? {} : { 'x-nodenet-token': token }, seconds);
+    if (status === 401) return { agent: 'unreachable', reason: "it wants the agents' token: pass --token-file" };
+    if (status !== 200) return { agent: 'unreachable', reason: complaintIn(body) || `status ${status}` };
+    const report = reportSchema.parse(JSON.parse(body));
+    return report.stale
+      ? { agent: 'stale', report, reason: `its last cycle was at ${report.checkedAt}` }
+      : { agent: 'answered', report };
+  } catch (error) {
+    const garbled = error instanceof SyntaxError || error instanceof z.ZodError;
+    const late = ['ABORT_ERR', 'ECONNRESET'].includes(codeOf(error) ?? '');
+    const reason = late
+      ? `no answer in ${seconds} s`
+      : garbled
+        ? 'its answer is not a nodenet report'
+        : messageOf(error);
+    return { agent: 'unreachable', reason };
+  }
+}
+
+/** A node is healthy only on its agent's own fresh word. Without that, a fresh condition can still say that it is not. */
+export function viewOf(node: ListedNode, pod: AgentPod | undefined, contact: Contact, now: number): NodeView {
+  const age = (now - Date.parse(node.condition?.lastHeartbeatTime ?? '')) / 1000;
+  const condition = node.condition && { ...node.condition, stale: !(age < CONDITION_EXPIRY_SECONDS) };
+  const told = contact.report?.status ?? (condition && !condition.stale ? statusOf(condition) : 'unknown');
+  const status = told === 'ok' && contact.agent !== 'answered' ? 'unknown' : told;
+  return { name: node.name, status, ...contact, pod: pod && `${pod.namespace}/${pod.name}`, condition };
+}
+
+export const worstFirst = (a: { status: Status }, b: { status: Status }): number =>
+  statuses.indexOf(a.status) - statuses.indexOf(b.status);

@@ -1,0 +1,52 @@
+import { counts, type Report, type Status } from './report.ts';
+
+export const CONDITION_TYPE = 'NodenetProblem';
+export const HEARTBEAT_SECONDS = 5 * 60;
+/** Kubernetes never expires a condition, so its readers must. */
+export const CONDITION_EXPIRY_SECONDS = 15 * 60;
+
+const HEALTHY = 'NoProblemFound';
+const MAX_MESSAGE_LENGTH = 2000;
+
+export interface Verdict {
+  status: string;
+  reason: string;
+  message: string;
+}
+
+/** firewall.blocked-flow gives FirewallBlockedFlow. */
+export function reasonOf(check: string): string {
+  return check.replace(/(?:^|[.-])(\w)/g, (_, letter: string) => letter.toUpperCase());
+}
+
+const sentence = (text: string): string => (text.endsWith('.') ? text : `${text}.`);
+
+export function verdictOf(report: Report): Verdict {
+  const first = report.findings.find(counts);
+  if (!first) {
+    const erred = report.checks.find(({ status }) => status === 'error');
+    return erred
+      ? {
+          status: 'Unknown',
+          reason: 'CheckErred',
+          message: `${erred.id}: ${erred.reason ?? ''}`.slice(0, MAX_MESSAGE_LENGTH),
+        }
+      : { status: 'False', reason: HEALTHY, message: 'No fault was found.' };
+  }
+  // This may be the only way out of a firewalled node, so it carries the commands: whole, or not at all.
+  const { text, commands } = first.remedy;
+  const words = `${sentence(first.summary)} Fix: ${sentence(text)}`;
+  const full = commands.length > 0 ? `${words} Run on the node: ${commands.join(' && ')}` : words;
+  return {
+    status: report.status === 'critical' ? 'True' : 'False',
+    reason: reasonOf(first.check),
+    message: full.length <= MAX_MESSAGE_LENGTH ? full : words.slice(0, MAX_MESSAGE_LENGTH),
+  };
+}
+
+/** The report's status, as far as a condition tells it. */
+export function statusOf({ status, reason }: Verdict): Status {
+  if (status === 'True') return 'critical';
+  if (status !== 'False') return 'unknown';
+  return reason === HEALTHY ? 'ok' : 'warning';
+}
