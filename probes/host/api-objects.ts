@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { programOf } from './images/config.ts';
 
 // The API server's objects, cut down to the fields that checks use.
 
@@ -33,7 +34,10 @@ function only(entries: Record<string, string>, keys: RegExp): Record<string, str
   return Object.fromEntries(Object.entries(entries).filter(([key]) => keys.test(key)));
 }
 
-// flannel's backend-data is left out: only its VXLAN form, with the VNI and MAC address, is known to be harmless.
+// Of flannel's backend-data only the MAC address is kept: other backends put keys there.
+const vtepMac = (backendData: string | undefined): string | undefined =>
+  /"VtepMAC":\s*"((?:[0-9a-f]{2}:){5}[0-9a-f]{2})"/i.exec(backendData ?? '')?.[1]?.toLowerCase();
+
 const networkAnnotations =
   /^(projectcalico\.org\/IPv[46]\w*Addr(ess)?|flannel\.alpha\.coreos\.com\/(backend-type|public-ip(v6)?(-overwrite)?))$/;
 
@@ -64,6 +68,10 @@ export const apiNode = z
       ready: ready?.status === 'True',
       readyChangedAt: ready?.lastTransitionTime,
       annotations: only(metadata.annotations, networkAnnotations),
+      vtepMacs: {
+        ipv4: vtepMac(metadata.annotations['flannel.alpha.coreos.com/backend-data']),
+        ipv6: vtepMac(metadata.annotations['flannel.alpha.coreos.com/backend-v6-data']),
+      },
       ...status.nodeInfo,
     };
   });
@@ -90,16 +98,19 @@ const container = z.object({
   ports: list(z.object({ containerPort: z.number(), hostPort: z.number().optional(), hostIP: text, protocol })),
 });
 
-const state = z.object({ reason: text, exitCode: z.number().optional() }).optional();
+const state = z.object({ reason: text, message: text, exitCode: z.number().optional() }).optional();
 const states = z.object({ running: state, waiting: state, terminated: state }).default({});
 const containerStatus = z.object({
   name: z.string(),
-  imageID: text,
   ready: z.boolean().default(false),
   restartCount: z.number().default(0),
   state: states,
   lastState: states,
 });
+
+// The pull errors of containerd, CRI-O and Docker. The rest of the message can hold a signed URL.
+const noPlatform =
+  /no match for platform in manifest|no image found in (image index|manifest list) for architecture|no matching manifest for/;
 
 export const apiPod = z
   .object({
@@ -126,6 +137,8 @@ export const apiPod = z
     namespace: metadata.namespace,
     name: metadata.name,
     uid: metadata.uid,
+    /** For the mirror of a static pod: the uid by which the runtime knows it. */
+    staticUid: metadata.annotations['kubernetes.io/config.mirror'],
     labels: only(metadata.labels, /^(k8s-app|app|app\.kubernetes\.io\/name)$/),
     createdAt: metadata.creationTimestamp,
     startedAt: status.startTime,
@@ -142,9 +155,8 @@ export const apiPod = z
         name: it.name,
         init: spec.initContainers.includes(it),
         image: it.image,
-        imageId: seen?.imageID || undefined,
         /** The first word of `command`. No argument is kept. */
-        program: it.command[0],
+        program: programOf(it.command),
         /** Where the image has no entrypoint, `args` names the program. */
         hasArgs: it.args.length > 0,
         workingDir: it.workingDir,
@@ -159,6 +171,8 @@ export const apiPod = z
         restarts: seen?.restartCount ?? 0,
         running: seen?.state.running !== undefined,
         waitingReason: seen?.state.waiting?.reason,
+        /** The runtime's words, when the image's index has nothing for this node. */
+        noPlatform: noPlatform.exec(seen?.state.waiting?.message ?? '')?.[0],
         lastExitCode: (seen?.state.terminated ?? seen?.lastState.terminated)?.exitCode,
       };
     }),

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { type Invocation, invocationOf } from './image/config.ts';
+import { type Invocation, invocationOf } from './images/config.ts';
 
 // The runtime's answers, cut down to the fields that checks use. Verbose ones hold registry passwords and environments.
 

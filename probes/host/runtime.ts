@@ -1,11 +1,12 @@
 import type { z } from 'zod';
+import { type ImageSource, imageSource } from './images/source.ts';
 import { CycleCache } from './runtime-cache.ts';
 import type { CriConnection, CriMethod } from './runtime-grpc.ts';
 import * as cri from './runtime-objects.ts';
 import type { Cycle } from './source.ts';
 
 /** Each method asks the runtime at `socket`, and gives `undefined` for what has just been removed. */
-export interface RuntimeSource {
+export interface RuntimeSource extends ImageSource {
   runtimeVersion(socket: string): Promise<{ name: string; version: string }>;
   runtimeStatus(socket: string): Promise<cri.RuntimeStatus>;
   sandboxes(socket: string): Promise<cri.ListedSandbox[]>;
@@ -37,11 +38,13 @@ function criCaller({ disk, signal }: Cycle): CriCall {
 export function runtimeSource(): (cycle: Cycle) => RuntimeSource {
   const networks = new CycleCache<cri.SandboxNetwork | undefined>();
   const details = new CycleCache<cri.ContainerDetails | undefined>();
+  const images = imageSource();
   return (cycle) => {
     networks.nextCycle();
     details.nextCycle();
     const call = criCaller(cycle);
     return {
+      ...images(cycle, call),
       runtimeVersion: (socket) => call(socket, 'Version', {}, cri.version),
       runtimeStatus: (socket) => call(socket, 'Status', { verbose: true }, cri.status),
       sandboxes: (socket) => call(socket, 'ListPodSandbox', {}, cri.sandboxList),

@@ -14,6 +14,7 @@ export interface Runtime {
 /** The kubelet's runtime. `Absent` when it has no socket, and an error when it has one and does not answer. */
 export const runtime = defineFact(async (host, facts): Promise<Runtime> => {
   await facts.get(kubeletPresence);
+  if (facts.settings.withoutRuntime) throw new Absent('nodenet was told to leave the container runtime alone');
   // Another runtime than the one that the kubelet names knows nothing of its pods.
   const named = (await facts.ifKnown(kubeletSettings))?.runtimeSocket;
   const usual = [await facts.get(distribution), ...distributions].flatMap(({ runtimeSockets }) => runtimeSockets);

@@ -1,0 +1,71 @@
+import { defineFact } from '../../facts.ts';
+import type { ApiPod } from '../../host/api-objects.ts';
+import type { Container, ListedSandbox } from '../../host/runtime-objects.ts';
+import { ownPods } from '../../node/cluster.ts';
+import { containers, listedSandboxes } from '../../node/runtime.ts';
+
+export type ContainerSpec = ApiPod['containers'][number];
+
+/** A container that this node should run. At least one of `spec` and `latest` is known. */
+export interface Workload {
+  who: string;
+  spec: ContainerSpec | undefined;
+  /** The runtime's last attempt at it. */
+  latest: Container | undefined;
+  runtimeHandler: string | undefined;
+}
+
+export interface Workloads {
+  all: Workload[];
+  /** Ready sandboxes with no container, of pods that the API server has not described. */
+  bare: ListedSandbox[];
+}
+
+export const podName = ({ namespace, name }: Pick<ApiPod, 'namespace' | 'name'>): string => `${namespace}/${name}`;
+
+const byAge = <T extends { createdAt: number }>(items: T[]): T[] => items.toSorted((a, b) => a.createdAt - b.createdAt);
+
+/** What the API server and the runtime know of each container, put together. */
+export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
+  const [sandboxes, created, pods] = await Promise.all([
+    facts.get(listedSandboxes),
+    facts.get(containers),
+    // Without them, each doubt that remains is reported: see `bare`.
+    facts.ifKnown(ownPods),
+  ]);
+  const uidOf = new Map(sandboxes.map(({ id, uid }) => [id, uid]));
+  const sandboxOf = new Map(byAge(sandboxes).map((sandbox) => [sandbox.uid, sandbox]));
+  const attempts = new Map<string | undefined, Map<string, Container>>();
+  for (const container of byAge(created)) {
+    const uid = uidOf.get(container.sandboxId);
+    attempts.set(uid, (attempts.get(uid) ?? new Map<string, Container>()).set(container.name, container));
+  }
+
+  const described = (pods ?? []).flatMap((pod): Workload[] => {
+    const uid = pod.staticUid ?? pod.uid;
+    const { runtimeHandler } = sandboxOf.get(uid) ?? { runtimeHandler: pod.runtimeClass };
+    sandboxOf.delete(uid);
+    if (pod.deleting || pod.phase === 'Succeeded') return [];
+    return (
+      pod.containers
+        .map((spec) => ({ spec, latest: attempts.get(uid)?.get(spec.name) }))
+        // A pod that was evicted or refused never tried its images.
+        .filter(({ latest }) => pod.phase !== 'Failed' || latest)
+        .map((known) => ({ ...known, who: `pod ${podName(pod)}, container ${known.spec.name}`, runtimeHandler }))
+    );
+  });
+  // A stopped sandbox that the API server does not list is a deleted pod's.
+  const others = [...sandboxOf.values()].filter(({ ready }) => ready || !pods);
+  const undescribed = others.flatMap((sandbox) =>
+    [...(attempts.get(sandbox.uid)?.values() ?? [])].map((latest) => ({
+      who: `pod ${podName(sandbox)}, container ${latest.name}`,
+      spec: undefined,
+      latest,
+      runtimeHandler: sandbox.runtimeHandler,
+    })),
+  );
+  return {
+    all: [...described, ...undescribed].sort((a, b) => (a.who < b.who ? -1 : 1)),
+    bare: others.filter(({ ready, uid }) => ready && !attempts.has(uid)),
+  };
+});
