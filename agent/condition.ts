@@ -6,6 +6,8 @@ export const HEARTBEAT_SECONDS = 5 * 60;
 export const CONDITION_EXPIRY_SECONDS = 15 * 60;
 
 const HEALTHY = 'NoProblemFound';
+const FIX = ' Fix: ';
+const RUN = ' Run on the node: ';
 const MAX_MESSAGE_LENGTH = 2000;
 
 export interface Verdict {
@@ -35,8 +37,8 @@ export function verdictOf(report: Report): Verdict {
   }
   // This may be the only way out of a firewalled node, so it carries the commands: whole, or not at all.
   const { text, commands } = first.remedy;
-  const words = `${sentence(first.summary)} Fix: ${sentence(text)}`;
-  const full = commands.length > 0 ? `${words} Run on the node: ${commands.join(' && ')}` : words;
+  const words = `${sentence(first.summary)}${FIX}${sentence(text)}`;
+  const full = commands.length > 0 ? `${words}${RUN}${commands.join(' && ')}` : words;
   return {
     status: report.status === 'critical' ? 'True' : 'False',
     reason: reasonOf(first.check),
@@ -49,4 +51,11 @@ export function statusOf({ status, reason }: Verdict): Status {
   if (status === 'True') return 'critical';
   if (status !== 'False') return 'unknown';
   return reason === HEALTHY ? 'ok' : 'warning';
+}
+
+/** Takes a condition's message apart again. One whose parts could be read in two ways stays in one piece. */
+export function partsOf(message: string): { summary: string; fix?: string; command?: string } {
+  const [summary = '', remedy, ...more] = message.split(FIX);
+  const [fix, command, ...others] = remedy?.split(RUN) ?? [];
+  return more.length + others.length > 0 ? { summary: message } : { summary, fix, command };
 }

@@ -1,7 +1,7 @@
-import { type Document, isMap, isNode, isScalar, LineCounter, parseDocument } from 'yaml';
+import { Document, isMap, isNode, isScalar, LineCounter, parseAllDocuments } from 'yaml';
 import { z } from 'zod';
 import { isAddress } from '../probes/address.ts';
-import { BadInput } from '../probes/errors.ts';
+import { BadInput, messageOf } from '../probes/errors.ts';
 import { checks } from '../probes/registry.ts';
 import { flagValues, port } from './flags.ts';
 import { decodeText, readInput } from './input.ts';
@@ -92,12 +92,23 @@ function offsetOf(document: Document, path: PropertyKey[]): number {
 export async function readConfigFile(file: string): Promise<ConfigFile> {
   const lines = new LineCounter();
   const text = decodeText(await readInput(file, MAX_CONFIG_MIB));
-  const document = parseDocument(text, { lineCounter: lines, prettyErrors: false });
+  // A separator at the end leaves an empty document, which says nothing.
+  const [document = new Document(), second] = parseAllDocuments(text, {
+    lineCounter: lines,
+    prettyErrors: false,
+  }).filter(({ contents, errors }) => errors.length > 0 || !(isScalar(contents) && contents.value === null));
   const at = (offset: number): string => `${file}:${Math.max(1, lines.linePos(offset).line)}`;
   const [syntax] = document.errors;
   if (syntax) throw new BadInput(`${at(syntax.pos[0])}: not valid YAML: ${syntax.message}`);
+  if (second) throw new BadInput(`${at(second.range[0])}: the file must hold one YAML document`);
 
-  const { data, error } = configFile.safeParse(document.toJS() ?? {});
+  let content: unknown;
+  try {
+    content = document.toJS();
+  } catch (cause) {
+    throw new BadInput(`${file}: not valid YAML: ${messageOf(cause)}`, { cause });
+  }
+  const { data, error } = configFile.safeParse(content ?? {});
   if (data) return data;
   // A mistyped key also shows as a missing one, and is the more useful of the two.
   const issue = error.issues.find(({ code }) => code === 'unrecognized_keys') ?? error.issues[0];

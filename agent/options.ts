@@ -26,7 +26,7 @@ export async function resolveOptions(
     const [issue] = error.issues;
     const name = flagValues.keyof().parse(issue?.path[0]);
     const source = typed[name] === undefined ? variableOf(name) : flagOf(name);
-    throw new BadInput(`${source} ${issue?.message ?? ''}, not ${JSON.stringify(String(given[name]))}`);
+    throw new BadInput(`${source} ${issue?.message ?? ''}, not ${JSON.stringify(given[name])}`);
   }
 
   const file: Partial<ConfigFile> =

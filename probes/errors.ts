@@ -1,8 +1,12 @@
 /** What was asked for does not apply to this machine, or comes from an optional source that it lacks. */
-export class Absent extends Error {}
+export class Absent extends Error {
+  override name = 'Absent';
+}
 
 /** A flag, file or archive that the user gave cannot be used. The message names the cause. */
-export class BadInput extends Error {}
+export class BadInput extends Error {
+  override name = 'BadInput';
+}
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);

@@ -1,55 +1,66 @@
 import { quote } from '../../probes/shell.ts';
-import { badge, blindChecks, block, reportText } from '../render/text.ts';
+import { CONDITION_TYPE, partsOf } from '../condition.ts';
+import { badge, blindChecks, block, byReason, reportText } from '../render/text.ts';
 import { counts, type Finding, type Status, statuses } from '../report.ts';
 import { colour, plural, printable } from '../terminal.ts';
 import { type NodeView, worstFirst } from './survey.ts';
 
 const MAX_NAMES = 10;
 
-/** One cause, with every node that has it. */
-export interface SharedCause {
+interface Cause {
   status: Status;
   summary: string;
-  nodes: string[];
-  /** As the first of those nodes reports it. Missing when no agent told it. */
+  /** Only from an agent that answered. */
   finding?: Finding;
-  /** Why the first of those nodes' agents did not tell. */
+  fix?: string;
+  /** Only from a condition, whose node has no other way to tell it. */
+  command?: string;
+  /** What is the matter with the agent. */
   agent?: string;
 }
 
-const agentText = ({ agent, reason = '' }: NodeView): string => `${agent}: ${reason}`;
-
-function conditionText({ condition }: NodeView): string {
-  if (!condition) return 'The Node has no NodenetProblem condition.';
-  return condition.stale
-    ? `At ${condition.lastHeartbeatTime ?? 'an unknown time'}, too long ago to trust: ${condition.message}`
-    : condition.message;
+/** One cause with every node that has it, in the words of the first of them. */
+export interface SharedCause extends Cause {
+  nodes: string[];
 }
 
-function causesOn(view: NodeView): [key: string, Omit<SharedCause, 'nodes'>][] {
-  const { report, status } = view;
-  const found = (report?.findings ?? []).filter((finding) => counts(finding) && finding.causedBy === undefined);
-  const blind = report ? blindChecks(report).map(({ reason = '' }) => `Could not check: ${reason}`) : [];
-  const causes: ReturnType<typeof causesOn> = [
-    ...found.map((finding): ReturnType<typeof causesOn>[number] => [
-      `${finding.id} ${finding.severity}`,
-      { status: finding.severity === 'critical' ? 'critical' : 'warning', summary: finding.summary, finding },
-    ]),
-    ...[...new Set(blind)].map((summary): ReturnType<typeof causesOn>[number] => [
-      summary,
-      { status: 'unknown', summary },
-    ]),
+/** All that is known of a node whose agent gave no fresh report. */
+function hearsay({ status, condition, ...view }: NodeView): Cause {
+  const agent = `${view.agent}: ${view.reason ?? ''}`;
+  if (!condition)
+    return { status, agent, summary: `The agent is ${view.agent}, and the Node has no ${CONDITION_TYPE} condition` };
+  const told = partsOf(condition.message);
+  if (!condition.stale && ['critical', 'warning'].includes(status)) {
+    return { status, agent: `${agent}; this is from the Node's condition`, ...told };
+  }
+  const said = condition.stale ? `is too old to trust (${condition.lastHeartbeatTime ?? 'undated'}). It said` : 'says';
+  return { status, agent, summary: `The agent is ${view.agent}. The Node's condition ${said}: ${told.summary}` };
+}
+
+function causesOn(view: NodeView): Cause[] {
+  const { report } = view;
+  const roots = (report?.findings ?? []).filter((finding) => counts(finding) && finding.causedBy === undefined);
+  return [
+    ...roots.map((finding): Cause => ({
+      status: finding.severity === 'critical' ? 'critical' : 'warning',
+      summary: finding.summary,
+      fix: finding.remedy.text,
+      finding,
+    })),
+    ...(report ? byReason(blindChecks(report)) : []).map(([reason]): Cause => ({
+      status: 'unknown',
+      summary: `Could not check: ${reason}`,
+    })),
+    ...(view.agent === 'answered' ? [] : [hearsay(view)]),
   ];
-  if (view.agent === 'answered') return causes;
-  const summary = `The agent is ${view.agent}. ${view.condition ? 'Its Node condition says: ' : ''}${conditionText(view)}`;
-  return [...causes, [`${status} ${summary}`, { status, summary, agent: agentText(view) }]];
 }
 
 /** Worst first, and then the most widespread. */
 export function sharedCauses(views: NodeView[]): SharedCause[] {
   const causes = new Map<string, SharedCause>();
   for (const view of views) {
-    for (const [key, cause] of causesOn(view)) {
+    for (const cause of causesOn(view)) {
+      const key = JSON.stringify([cause.status, cause.finding?.id ?? cause.summary, cause.command]);
       const shared = causes.get(key) ?? { ...cause, nodes: [] };
       causes.set(key, shared);
       shared.nodes.push(view.name);
@@ -63,14 +74,16 @@ function names(nodes: string[]): string {
   return nodes.slice(0, MAX_NAMES).join(', ') + more;
 }
 
-function causeText({ status, summary, nodes, finding, agent }: SharedCause): string[] {
+function causeText({ status, summary, nodes, finding, fix, command, agent }: SharedCause): string[] {
+  const given = (line: string | undefined): string[] => (line === undefined ? [] : [line]);
   return [
     '',
     `${badge(status)}  ${colour.bold(printable(summary))}`,
     ...block(nodes.length === 1 ? 'node' : `${nodes.length} nodes`, [names(nodes)]),
-    ...block('agent', agent === undefined ? [] : [agent]),
-    ...block('check', finding ? [finding.check] : []),
-    ...block('fix', finding ? [finding.remedy.text] : []),
+    ...block('agent', given(agent)),
+    ...block('check', given(finding?.check)),
+    ...block('fix', given(fix)),
+    ...block('run', given(command), colour.bold),
   ];
 }
 
@@ -94,7 +107,6 @@ export function nodeText(view: NodeView, verbose: boolean): string[] {
   if (view.report) return reportText(view.report, verbose);
   return [
     `${colour.bold(printable(view.name))}: ${badge(view.status)}`,
-    ...block('agent', [agentText(view)]),
-    ...block('condition', conditionText(view).split(/(?<=\.) (?=Fix: |Run on the node: )/)),
+    ...causeText({ ...hearsay(view), nodes: [view.name] }),
   ];
 }

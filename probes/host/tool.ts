@@ -2,8 +2,13 @@ import { execa } from 'execa';
 import type { z } from 'zod';
 
 const TIMEOUT_SECONDS = 15;
-const MAX_OUTPUT_MIB = 256;
 const MAX_STDERR_BYTES = 4096;
+
+// All running tools share one allowance, so that several floods at once cannot exhaust the agent's memory.
+// A tool that prints little is never the one to be stopped.
+const MAX_OUTPUT_MIB = 128;
+const SMALL_OUTPUT_BYTES = 2 ** 20;
+let heldBytes = 0;
 
 // The administration folders are missing from an ordinary user's PATH.
 const PATH = `${process.env.PATH ?? '/usr/bin:/bin'}:/usr/sbin:/sbin`;
@@ -52,13 +57,17 @@ export async function runTool(
   let stderr = '';
   child.stdout.on('data', (chunk: Buffer) => {
     size += chunk.length;
-    if (size > MAX_OUTPUT_MIB * 2 ** 20) stop(`printed more than ${MAX_OUTPUT_MIB} MiB`);
-    else chunks.push(chunk);
+    heldBytes += chunk.length;
+    chunks.push(chunk);
+    if (heldBytes > MAX_OUTPUT_MIB * 2 ** 20 && size > SMALL_OUTPUT_BYTES) {
+      stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
+    }
   });
   child.stderr.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
   });
   const result = await child;
+  heldBytes -= size;
   clearTimeout(timer);
   signal.removeEventListener('abort', cancel);
   if (!result.failed && stopped === undefined) return { stdout: Buffer.concat(chunks), stderr };
