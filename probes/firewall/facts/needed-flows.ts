@@ -1,0 +1,62 @@
+import { podNetwork } from '../../cni/facts/pod-network.ts';
+import { defineFact } from '../../facts.ts';
+import { serviceProxy } from '../../proxy/facts/service-proxy.ts';
+import { kubeletFlows, peerFlows } from '../host-flows.ts';
+import { type Choices, ownFlow, podFlows, serviceFlows } from '../pod-flows.ts';
+import { surroundings } from './surroundings.ts';
+
+export interface NeededFlows {
+  flows: Choices[];
+  /** What is left out, and why. */
+  limits: string[];
+}
+
+const carriers = {
+  ebpf: 'eBPF carries them',
+  ovs: 'Open vSwitch carries them',
+  direct: "they bypass the node's stack",
+};
+
+/** The flows that this node must carry. */
+export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> => {
+  const families = await facts.get(surroundings);
+  const [{ dataplane }, proxy] = await Promise.all([facts.get(podNetwork), facts.get(serviceProxy)]);
+  const throughNetfilter = dataplane === 'netfilter';
+  const limits: string[] = [];
+  if (!throughNetfilter) limits.push(`pod and Service flows are not traced, because ${carriers[dataplane]}`);
+  else if (proxy.kind === 'replacement')
+    limits.push(`Service flows are not traced, because ${proxy.name} carries them`);
+  else if (proxy.kind === 'kube-proxy' && proxy.mode === 'ipvs')
+    limits.push('Service flows are traced only as far as IPVS');
+  if (families.length === 0) limits.push('no flow is traced, because the node has no address');
+  else if (throughNetfilter && families.every(({ pods }) => pods.length === 0)) {
+    limits.push('pod flows are not traced, because the node shows no pod and no pod subnet');
+  }
+
+  const primary =
+    families.find(({ apiServers }) => apiServers.length > 0) ??
+    families.find(({ node }) => node.observed) ??
+    families[0];
+  const perFamily = families.map(async (around) => {
+    const single = await Promise.all([
+      around === primary ? kubeletFlows(host, facts, around) : [],
+      peerFlows(host, facts, around),
+    ]);
+    const ofPods = throughNetfilter ? await Promise.all([serviceFlows(facts, around), podFlows(facts, around)]) : [];
+    const traceable = single
+      .flat()
+      .filter(({ from }) => throughNetfilter || !around.pods.some((pod) => pod.address === from.address));
+    return [...ofPods.flat(), ...traceable.map((flow) => [flow])];
+  });
+  const flows = (await Promise.all(perFamily)).flat();
+
+  for (const own of facts.settings.flows ?? []) {
+    const choices = await Promise.all(
+      families.map((around) => ownFlow(throughNetfilter ? around : { ...around, pods: [] }, own)),
+    );
+    if (choices.flat().length === 0)
+      limits.push(`the flow "${own.name}" is not traced, because one of its ends is not here`);
+    flows.push(...choices);
+  }
+  return { flows: flows.filter((choices) => choices.length > 0), limits };
+});

@@ -1,0 +1,55 @@
+import { type Family, isLoopback } from '../address.ts';
+import type { Model } from '../packet/model.ts';
+import type { Hook, Rule, Selector, Table } from '../packet/rule.ts';
+
+/** A rule, with what a packet must look like to meet it and the jumps that lead to it. */
+interface Reached {
+  rule: Rule;
+  selector: Pick<Selector, 'dst' | 'protocol' | 'dport'>;
+}
+
+// kube-proxy's chains are thousands, and lead to a Service's endpoints only.
+const isServiceChain = ({ table }: Table, chain: string): boolean =>
+  table === 'kube-proxy' || chain === 'KUBE-SERVICES';
+
+async function walk(table: Table, chain: string, outer: Reached['selector'], seen: Set<string>): Promise<Reached[]> {
+  if (seen.has(chain) || isServiceChain(table, chain)) return [];
+  seen.add(chain);
+  const found: Reached[][] = [];
+  for (const rule of (await table.rules(chain)) ?? []) {
+    const { dst = outer.dst, protocol = outer.protocol, dport = outer.dport } = rule.selector;
+    const selector = { dst, protocol, dport };
+    found.push([{ rule, selector }]);
+    for (const next of rule.jumps) found.push(await walk(table, next, selector, seen));
+  }
+  return found.flat();
+}
+
+async function reachable(model: Model, family: Family, hook: Hook, type: 'nat' | 'filter'): Promise<Reached[]> {
+  const walks = (await model.tables(family)).flatMap((table) =>
+    table.baseChains
+      .filter((base) => base.hook === hook && base.type === type)
+      .map(({ chain }) => walk(table, chain, {}, new Set())),
+  );
+  return (await Promise.all(walks)).flat();
+}
+
+/** What an arriving packet must look like to meet a DNAT to loopback. */
+export async function loopbackRedirects(model: Model, family: Family): Promise<Reached['selector'][]> {
+  return (await reachable(model, family, 'prerouting', 'nat')).flatMap(({ rule, selector }) => {
+    const target = rule.dnat.find(({ address }) => isLoopback(address));
+    return target ? [{ ...selector, dport: selector.dport ?? target.port }] : [];
+  });
+}
+
+/** A rule that opens one of the node's ports to some sources only. */
+export async function limitedOpening(
+  model: Model,
+  family: Family,
+  port: number | undefined,
+): Promise<Rule | undefined> {
+  return (await reachable(model, family, 'input', 'filter')).find(
+    ({ rule, selector }) =>
+      rule.target === 'ACCEPT' && selector.dport === port && (rule.selector.src !== undefined || rule.sets.length > 0),
+  )?.rule;
+}

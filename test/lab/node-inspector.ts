@@ -1,0 +1,23 @@
+// Runs in a staged node, and answers each line of JSON with one pass of the firewall check. It spares each case of a
+// table the start of a process. `host` replaces Host methods, for what cannot be staged: the API server, other programs.
+import { createInterface } from 'node:readline';
+import { Facts } from '../../probes/facts.ts';
+import { blockedFlow } from '../../probes/firewall/blocked-flow.ts';
+import { tracedFlows } from '../../probes/firewall/facts/traced-flows.ts';
+import { flowLabel } from '../../probes/firewall/impact.ts';
+import { callHost, hostFrom } from '../../probes/host/intercept.ts';
+import { liveMachine } from '../../probes/host/live.ts';
+import { runCheck } from '../../probes/inspect.ts';
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const { hostRoot, settings = {}, host = {} } = JSON.parse(line);
+  const ended = new AbortController();
+  const live = liveMachine({ hostRoot }).open(ended.signal);
+  const staged = hostFrom(async (method, args) => (method in host ? host[method] : callHost(live, method, args)));
+  const facts = new Facts(staged, settings);
+  const result = await runCheck(blockedFlow, facts);
+  const { results = [], blockages = [] } = (await facts.ifKnown(tracedFlows)) ?? {};
+  ended.abort();
+  const flows = results.map(({ flow, status }) => ({ ...flow, label: flowLabel(flow), status }));
+  console.log(JSON.stringify({ ...result, flows, blockages }));
+}
