@@ -1,0 +1,201 @@
+import type { Family } from '../address.ts';
+import { countLines, type Dump, isIncompatible, listRules, save } from './netfilter-iptables.ts';
+import { type BaseChainObject, baseChainsIn, Nft, type TableName } from './netfilter-nft.ts';
+import type { TableListing } from './netfilter.ts';
+import type { Cycle } from './source.ts';
+
+/** Above this many Service ports, reading the few chains that flows visit is cheaper than reading the table. */
+const MANY_SERVICES = 1000;
+const LINES_PER_SERVICE = 25;
+
+/** Up to this size, nft gives a second opinion on a table of iptables-nft. */
+const SECOND_OPINION_LINES = 2000;
+
+const BASE_CHAINS_SECONDS = 300;
+
+const iptablesPriorities: Record<string, number[]> = {
+  raw: [-300],
+  mangle: [-150],
+  nat: [-100, 100],
+  filter: [0],
+  security: [150],
+};
+const BUILT_IN = ['PREROUTING', 'INPUT', 'FORWARD', 'OUTPUT', 'POSTROUTING'];
+
+/** What outlives a cycle. It holds no rule, only how to read cheaply. */
+export interface FirewallMemory {
+  /** The tables that can grow large, and were small when last read. */
+  small: Set<string>;
+  /** Of each family with a large table, where listing them costs more than all else together. */
+  baseChains: Map<string, { at: number; chains: BaseChainObject[] }>;
+}
+
+const keyOf = ({ family, table }: TableName): string => `${family} ${table}`;
+const isIptables = ({ family, table }: TableName): boolean =>
+  family.startsWith('ip') && Object.hasOwn(iptablesPriorities, table);
+const isBuiltIn = ({ chain }: BaseChainObject): boolean => BUILT_IN.includes(chain.name);
+
+/** The table's other base chains stay, as chains that no hook calls. */
+function withoutBuiltIn(objects: unknown[]): unknown[] {
+  return objects.filter((object) => !baseChainsIn([object]).some(isBuiltIn));
+}
+
+/**
+ * Whether nft wrote a table that iptables-nft also prints. That would drop the sets from its rules without a word, and
+ * hide a built-in chain's priority. An extension, which nft cannot show, proves that iptables wrote a part.
+ */
+function isNative(objects: unknown[], table: string): boolean {
+  const json = JSON.stringify(objects);
+  const odd = baseChainsIn(objects).some(
+    (it) => isBuiltIn(it) && !iptablesPriorities[table]?.includes(Number(it.chain.prio)),
+  );
+  const uncounted = json
+    .split('{"rule":')
+    .slice(1)
+    .some((rule) => !rule.includes('{"counter":'));
+  return !json.includes('{"xt":') && (odd || uncounted || /\{"(set|map|vmap)":/.test(json));
+}
+
+/** One reading of the firewall. It picks the cheapest way that shows each table truly. */
+export class Firewall {
+  readonly #cycle: Cycle;
+  readonly #memory: FirewallMemory;
+  readonly #nft: Nft;
+  readonly #answers = new Map<string, Promise<unknown>>();
+
+  constructor(cycle: Cycle, memory: FirewallMemory) {
+    this.#cycle = cycle;
+    this.#memory = memory;
+    this.#nft = new Nft(cycle.signal);
+  }
+
+  tables(ipFamily: Family): Promise<TableListing[]> {
+    const family = ipFamily === 'ipv4' ? 'ip' : 'ip6';
+    return this.#once(family, async () => {
+      const [legacy, others] = await Promise.all([this.#legacy(family), this.#nfTables(family)]);
+      return [...others, ...legacy];
+    });
+  }
+
+  iptablesChain(name: TableName, chain: string): Promise<string | undefined> {
+    const read = async (): Promise<string | undefined> =>
+      (await listRules(this.#cycle.signal, name.family, name.table, chain)).text;
+    return this.#once(`iptables ${keyOf(name)} ${chain}`, read);
+  }
+
+  nftChain(name: TableName, chain: string): Promise<unknown[] | undefined> {
+    return this.#once(`chain ${keyOf(name)} ${chain}`, () => this.#nft.list('chain', name, chain));
+  }
+
+  nftSet(name: TableName, set: string): Promise<unknown[] | undefined> {
+    const read = async (): Promise<unknown[] | undefined> =>
+      (await this.#nft.list('map', name, set)) ?? this.#nft.list('set', name, set);
+    return this.#once(`set ${keyOf(name)} ${set}`, read);
+  }
+
+  /** Asking iptables-legacy for a table would create it, so the kernel's list comes first. */
+  async #legacy(family: string): Promise<TableListing[]> {
+    const { signal, ownDisk } = this.#cycle;
+    const names = (await ownDisk.text(`/proc/net/${family}_tables_names`))?.split('\n').filter(Boolean) ?? [];
+    if (names.length === 0) return [];
+    const dumps = await save(signal, family, 'legacy');
+    return names.map((table) => {
+      const text = dumps.get(table)?.text;
+      if (text === undefined) throw new Error(`iptables-legacy-save did not print the ${table} table`);
+      return { store: 'iptables-legacy', family, table, text };
+    });
+  }
+
+  async #nfTables(family: string): Promise<TableListing[]> {
+    // Of two hooks with one priority, the kernel runs the newer first.
+    const names = (await this.#once('tables', () => this.#nft.tables()))
+      .filter((name) => [family, 'inet', 'netdev'].includes(name.family))
+      .reverse();
+    const ofIptables = names.filter(isIptables);
+    const listings = names.map(async (name) => {
+      if (!isIptables(name)) return this.#once(keyOf(name), () => this.#native(name));
+      if (name.table === 'nat' && (await this.#hasLargeNat(family))) return this.#largeNat(name);
+      return this.#iptables(name, await this.#dump(name, ofIptables));
+    });
+    return (await Promise.all(listings)).flat();
+  }
+
+  async #hasLargeNat(family: string): Promise<boolean> {
+    const nat = { family, table: 'nat' };
+    if (this.#cycle.options.whole === true || this.#memory.small.has(keyOf(nat))) return false;
+    return countLines(await this.iptablesChain(nat, 'KUBE-SERVICES')) > MANY_SERVICES;
+  }
+
+  async #dump(name: TableName, all: TableName[]): Promise<Dump> {
+    const { signal } = this.#cycle;
+    const { family, table } = name;
+    const large = all.some((other) => other.table === 'nat') && (await this.#hasLargeNat(family));
+    const saved = large
+      ? undefined
+      : await this.#once(`save ${family}`, () => save(signal, family, 'nft')).catch((error: unknown) => {
+          if (!isIncompatible(error)) throw error;
+        });
+    const dump = saved?.get(table) ?? (await listRules(signal, family, table));
+    if (table === 'nat') this.#remember(name, countLines(dump.text) < MANY_SERVICES * LINES_PER_SERVICE);
+    return dump;
+  }
+
+  async #iptables(name: TableName, { text, shared }: Dump): Promise<TableListing[]> {
+    if (text === undefined) return this.#native(name);
+    const own: TableListing = { store: 'iptables-nft', ...name, text };
+    const matters = /^(-A |(:|-P )\S+ DROP)/m.test(text) && !text.includes('-A KUBE-POSTROUTING ');
+    if (!shared && !(matters && countLines(text) <= SECOND_OPINION_LINES)) return [own];
+    const [native] = await this.#native(name);
+    if (!native?.objects) return [];
+    const builtIn = baseChainsIn(native.objects).some(isBuiltIn);
+    if (native.partial !== true && (isNative(native.objects, name.table) || (shared && !builtIn))) return [native];
+    return shared ? [own, { ...native, objects: withoutBuiltIn(native.objects) }] : [own];
+  }
+
+  async #largeNat(name: TableName): Promise<TableListing[]> {
+    const chains = await this.#baseChains(name);
+    const texts = await Promise.all(
+      chains.map(async (it) => (isBuiltIn(it) ? this.iptablesChain(name, it.chain.name) : undefined)),
+    );
+    const objects = chains.filter((_, index) => texts[index] === undefined);
+    const own: TableListing = { store: 'iptables-nft', ...name, text: texts.join(''), partial: true };
+    return objects.length > 0 ? [own, { store: 'nftables', ...name, objects, partial: true }] : [own];
+  }
+
+  async #native(name: TableName): Promise<TableListing[]> {
+    const objects = (await this.#isLargeProxy(name)) ? 'large' : await this.#nft.table(name);
+    if (objects === undefined || objects === 'dormant') return [];
+    if (typeof objects === 'string')
+      return [{ store: 'nftables', ...name, objects: await this.#baseChains(name), partial: true }];
+    if (name.table === 'kube-proxy') this.#remember(name, objects.length < MANY_SERVICES * LINES_PER_SERVICE);
+    return [{ store: 'nftables', ...name, objects }];
+  }
+
+  async #isLargeProxy(name: TableName): Promise<boolean> {
+    if (name.table !== 'kube-proxy' || this.#cycle.options.whole === true || this.#memory.small.has(keyOf(name)))
+      return false;
+    return JSON.stringify((await this.nftSet(name, 'service-ips')) ?? []).split('"goto"').length > MANY_SERVICES;
+  }
+
+  async #baseChains({ family, table }: TableName): Promise<BaseChainObject[]> {
+    const kept = this.#memory.baseChains.get(family);
+    const isFresh = kept && performance.now() - kept.at < BASE_CHAINS_SECONDS * 1000;
+    const own = (chains: BaseChainObject[]): BaseChainObject[] => chains.filter(({ chain }) => chain.table === table);
+    if (isFresh && ['nat', 'kube-proxy'].includes(table) && own(kept.chains).length > 0) return own(kept.chains);
+    const chains = await this.#once(`chains ${family}`, () => this.#nft.baseChains(family));
+    this.#memory.baseChains.set(family, { at: performance.now(), chains });
+    return own(chains);
+  }
+
+  #remember(name: TableName, small: boolean): void {
+    if (small) this.#memory.small.add(keyOf(name));
+    else this.#memory.small.delete(keyOf(name));
+  }
+
+  #once<T>(key: string, read: () => Promise<T>): Promise<T> {
+    const answer = this.#answers.get(key) ?? read();
+    this.#answers.set(key, answer);
+    // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- the key names the question, and so its type
+    return answer as Promise<T>;
+  }
+}

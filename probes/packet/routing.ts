@@ -1,0 +1,230 @@
+import { addressOf, bitsOf, contains, type Family, familyOf, prefixOf, spanOf, toNumber } from '../address.ts';
+import type { Link } from '../host/links.ts';
+import type { NextHop, Route, RoutingRule } from '../host/routing.ts';
+import { protocolNumber } from './flight.ts';
+import type { Model } from './model.ts';
+import { addressRange } from './value.ts';
+
+export interface Query {
+  dst: bigint;
+  src?: bigint;
+  /** The interface that the packet arrived on. Without it, the node sends the packet. */
+  in?: string;
+  mark?: bigint;
+  protocol?: number;
+  sport?: number;
+  dport?: number;
+  /** What to take for a rule's selector that cannot be known. */
+  assume?: boolean;
+}
+
+export interface Lookup {
+  /** The route's type, the rule's action where that ends the lookup, or `none`. */
+  type: string;
+  route?: Route;
+  rule?: RoutingRule;
+  /** The route's hops that are alive. */
+  hops: NextHop[];
+  /** A rule on the way that was decided by `assume`. */
+  doubted?: RoutingRule;
+}
+
+const isEverything = (cidr: string): boolean => prefixOf(cidr) === 0;
+
+/** As `ip route` prints it. */
+export function routeText({ type, dst, from, table, protocol, metric, prefsrc, hops }: Route): string {
+  const word = (name: string, value: string | number | undefined | false): string[] =>
+    value ? [name, String(value)] : [];
+  return [
+    ...(type === 'unicast' ? [] : [type]),
+    isEverything(dst) ? 'default' : prefixOf(dst) === bitsOf(familyOf(dst)) ? addressOf(dst) : dst,
+    ...word('from', from),
+    ...hops.flatMap(({ gateway, device, flags }) => [
+      ...(hops.length > 1 ? ['nexthop'] : []),
+      ...word('via', gateway),
+      ...word('dev', device),
+      ...flags,
+    ]),
+    ...word('table', table !== 'main' && table),
+    ...word('proto', protocol !== 'boot' && protocol),
+    ...word('src', prefsrc),
+    ...word('metric', metric),
+  ].join(' ');
+}
+
+/** As `ip rule` prints it. */
+export function routingRuleText(rule: RoutingRule): string {
+  const hex = (value?: number): string | undefined => (value === undefined ? undefined : `0x${value.toString(16)}`);
+  const ports = (range?: [number, number]): string | undefined => range && [...new Set(range)].join('-');
+  const selectors = {
+    from: rule.src ?? 'all',
+    to: rule.dst,
+    tos: rule.tos,
+    fwmark: rule.fwmask === undefined ? hex(rule.fwmark) : [hex(rule.fwmark ?? 0), hex(rule.fwmask)].join('/'),
+    iif: rule.iif,
+    oif: rule.oif,
+    ipproto: rule.ipproto,
+    sport: ports(rule.sport),
+    dport: ports(rule.dport),
+  };
+  return [
+    `${rule.priority}:`,
+    rule.not ? 'not' : undefined,
+    ...Object.entries(selectors).map(([name, value]) => value && `${name} ${value}`),
+    ...rule.others,
+    rule.action,
+    rule.table ?? rule.goto,
+    rule.suppressPrefixLength === undefined ? undefined : `suppress_prefixlength ${rule.suppressPrefixLength}`,
+  ]
+    .filter((word) => word !== undefined)
+    .join(' ');
+}
+
+export function lookupText({ route, rule }: Lookup, dst: string): string {
+  if (route) return routeText(route);
+  return rule ? routingRuleText(rule) : `no route to ${dst}`;
+}
+
+function within(cidr: string | undefined, address: bigint): boolean {
+  const range = cidr === undefined ? undefined : addressRange(cidr);
+  return !range || (range.first <= address && address <= range.last);
+}
+
+const alive = (route: Route): NextHop[] => route.hops.filter(({ flags }) => !flags.includes('dead'));
+
+/** One family's rules and routes, and the kernel's way through them. */
+export class Router {
+  readonly #family: Family;
+  readonly #rules: RoutingRule[];
+  /** Each table's routes, the best first. */
+  readonly #tables = new Map<string, { route: Route; first: bigint; last: bigint; rank: number }[]>();
+
+  constructor(family: Family, routes: Route[], rules: RoutingRule[]) {
+    this.#family = family;
+    this.#rules = rules;
+    // The traced packets carry no type of service.
+    for (const route of routes.filter(({ tos }) => tos === undefined)) {
+      const table = this.#tables.get(route.table) ?? [];
+      const { first, last } = addressRange(route.dst) ?? spanOf(route.dst);
+      const rank = prefixOf(route.dst) * 256 + (route.from === undefined ? 0 : prefixOf(route.from));
+      table.push({ route, first, last, rank });
+      this.#tables.set(route.table, table);
+    }
+    for (const table of this.#tables.values()) table.sort((a, b) => b.rank - a.rank || a.route.metric - b.route.metric);
+  }
+
+  inTable(table: string, dst: bigint, src = 0n): Route | undefined {
+    return this.#tables
+      .get(table)
+      ?.find(
+        ({ route, first, last }) =>
+          first <= dst &&
+          dst <= last &&
+          within(route.from, src) &&
+          (route.hops.length === 0 || alive(route).length > 0),
+      )?.route;
+  }
+
+  lookup(query: Query): Lookup {
+    let doubted: RoutingRule | undefined;
+    let skipTo = 0;
+    for (const rule of this.#rules) {
+      if (rule.priority < skipTo) continue;
+      const selected = this.#selects(rule, query);
+      if (selected === undefined) doubted ??= rule;
+      if ((selected ?? query.assume ?? false) === rule.not || rule.action === 'nop') continue;
+      if (rule.action === 'goto') {
+        // A goto whose target does not exist does nothing.
+        if (this.#rules.some(({ priority }) => priority === rule.goto)) skipTo = rule.goto ?? 0;
+        continue;
+      }
+      if (rule.action !== 'lookup') return { type: rule.action, rule, hops: [], doubted };
+      const route = this.inTable(rule.table ?? '', query.dst, query.src);
+      if (!route || route.type === 'throw') continue;
+      // IPv4 reports a blackhole before it thinks of suppressing it.
+      const suppressible = this.#family === 'ipv6' || route.hops.length > 0;
+      if (suppressible && prefixOf(route.dst) <= (rule.suppressPrefixLength ?? -1)) continue;
+      return { type: route.type, route, rule, hops: alive(route), doubted };
+    }
+    return { type: 'none', hops: [], doubted };
+  }
+
+  #selects(rule: RoutingRule, query: Query): boolean | undefined {
+    const { fwmark = 0, fwmask = fwmark === 0 ? 0 : 0xffffffff } = rule;
+    const port = (range: [number, number] | undefined, value = 0): boolean =>
+      !range || (range[0] <= value && value <= range[1]);
+    const certain =
+      within(rule.src, query.src ?? 0n) &&
+      within(rule.dst, query.dst) &&
+      (rule.iif === undefined || rule.iif === (query.in ?? 'lo')) &&
+      // Only a socket that is bound to an interface has one before it is routed.
+      rule.oif === undefined &&
+      rule.tos === undefined &&
+      !rule.others.includes('l3mdev') &&
+      ((Number(query.mark ?? 0) ^ fwmark) & fwmask) === 0 &&
+      (rule.ipproto === undefined || protocolNumber(rule.ipproto) === query.protocol) &&
+      port(rule.sport, query.sport) &&
+      port(rule.dport, query.dport);
+    return certain && rule.others.length > 0 ? undefined : certain;
+  }
+}
+
+/** The node's address that speaks to `peer`, a gateway or a neighbour, through `device`. */
+export function sourceAddress(links: Link[], device: string | undefined, peer: string): string | undefined {
+  const usable = (link: Link): string[] =>
+    link.addresses
+      .filter(({ cidr, scope }) => familyOf(cidr) === familyOf(peer) && scope === 'global')
+      .map(({ cidr }) => cidr);
+  const own = links.filter(({ name }) => name === device).flatMap(usable);
+  const candidates = own.length > 0 ? own : links.flatMap(usable);
+  // IPv6 takes the address that shares the longest prefix with the peer.
+  const distance = (cidr: string): bigint => toNumber(addressOf(cidr)) ^ toNumber(peer);
+  if (familyOf(peer) === 'ipv6') candidates.sort((a, b) => Number(distance(a) - distance(b)));
+  const chosen = own.find((cidr) => contains(cidr, peer)) ?? candidates[0];
+  return chosen && addressOf(chosen);
+}
+
+const routers = new WeakMap<Route[], Router>();
+
+export async function routerOf(model: Model, family: Family): Promise<Router> {
+  const [routes, rules] = await Promise.all([model.routes(family), model.routingRules(family)]);
+  const router = routers.get(routes) ?? new Router(family, routes, rules);
+  routers.set(routes, router);
+  return router;
+}
+
+export interface RouteAnswer extends Lookup {
+  device?: string;
+  gateway?: string;
+  /** The address that the node would send from. */
+  src?: string;
+  text: string;
+}
+
+/** What `ip route get` answers, with no regard to forwarding or rp_filter. */
+export async function routeTo(
+  model: Model,
+  query: { dst: string; src?: string; in?: string; mark?: number; protocol?: string; dport?: number },
+): Promise<RouteAnswer> {
+  const { dst, src, mark = 0, protocol = '' } = query;
+  const family = familyOf(dst);
+  const found = (await routerOf(model, family)).lookup({
+    ...query,
+    dst: toNumber(dst),
+    src: src === undefined ? undefined : toNumber(src),
+    mark: BigInt(mark),
+    protocol: protocolNumber(protocol),
+  });
+  const text = lookupText(found, dst);
+  if (found.type === 'local') return { ...found, text, device: 'lo', src: found.route?.prefsrc ?? dst };
+  if (found.type !== 'unicast') return { ...found, text };
+  const { device, gateway } = found.hops[0] ?? {};
+  const peer = family === 'ipv4' && gateway !== undefined && familyOf(gateway) === family ? gateway : dst;
+  return {
+    ...found,
+    text,
+    device,
+    gateway,
+    src: found.route?.prefsrc ?? sourceAddress(await model.links(), device, peer),
+  };
+}

@@ -1,0 +1,118 @@
+import type { Family } from '../address.ts';
+import type { Statement } from './statement.ts';
+
+/** Plain `iptables` is a saved file that does not say which backend wrote it. */
+export type Store = 'iptables-legacy' | 'iptables-nft' | 'iptables' | 'nftables';
+
+export const hooks = ['ingress', 'prerouting', 'input', 'forward', 'output', 'postrouting'] as const;
+export type Hook = (typeof hooks)[number];
+
+export interface TableId {
+  store: Store;
+  /** In nft's words, also for iptables (`ip`) and ip6tables (`ip6`). */
+  family: string;
+  table: string;
+}
+
+export interface ChainId extends TableId {
+  chain: string;
+}
+
+export interface BaseChain extends ChainId {
+  hook: Hook;
+  priority: number;
+  type: 'filter' | 'nat' | 'route';
+  policy: 'accept' | 'drop';
+  /** For the ingress hook: the interfaces that it is attached to, where nft tells. */
+  devices?: string[];
+}
+
+/** A rule's plain matches. Negated matches, sets and ranges are left out. */
+export interface Selector {
+  /** An address or a CIDR, as is `dst`. */
+  src?: string;
+  dst?: string;
+  protocol?: string;
+  sport?: number;
+  dport?: number;
+  /** An interface's name. A last `*` stands for any ending. */
+  in?: string;
+  out?: string;
+}
+
+export interface Endpoint {
+  address: string;
+  port?: number;
+}
+
+export interface Rule extends ChainId {
+  /** From 1, as iptables counts. A rule that an edit inserted has 0, and moves no other. */
+  position: number;
+  handle?: number;
+  /** `-A CHAIN …` as iptables prints it, or the rule in nft's syntax. */
+  text: string;
+  comment?: string;
+  /** What it does, in capitals in every store: ACCEPT, DROP, REJECT, RETURN, JUMP, GOTO, DNAT, MASQUERADE, VMAP… */
+  target?: string;
+  /** The chains that it names in a jump, a goto or an inline verdict map. */
+  jumps: string[];
+  /** The addresses that it names as the target of a DNAT, also in an inline map. */
+  dnat: Endpoint[];
+  selector: Selector;
+  /** The nftables sets and maps, or the ipsets, that it names. */
+  sets: string[];
+  /** It picks at random among this many outcomes. */
+  draws?: number;
+  statements: Statement[];
+}
+
+/** An element of an nftables set or map, as nft's JSON has it, and in nft's syntax. */
+export interface SetElement {
+  key: unknown;
+  value?: unknown;
+  /** `['10.96.0.1', 'tcp', '443']` */
+  keyParts: string[];
+  /** `goto service-…`, `drop`, `10.0.0.1 . 80` */
+  valueText?: string;
+  comment?: string;
+}
+
+export interface Table extends TableId {
+  baseChains: BaseChain[];
+  /** Rejects when the chain cannot be read, and gives `undefined` when there is none of that name. */
+  rules(chain: string): Promise<Rule[] | undefined>;
+  /** Gives `undefined` when there is no such set or map. */
+  elements(set: string): Promise<SetElement[] | undefined>;
+  /** Missing for a table so large that it is read chain by chain. */
+  chainNames?: string[];
+}
+
+export function nftFamilyOf(family: Family): string {
+  return family === 'ipv4' ? 'ip' : 'ip6';
+}
+
+/** `iptables-legacy filter/FORWARD`, `ip6tables-nft nat/OUTPUT`, `nftables inet firewalld/filter_INPUT` */
+export function chainLabel({ store, family, table, chain }: ChainId): string {
+  return store === 'nftables'
+    ? `nftables ${family} ${table}/${chain}`
+    : `${toolOf({ store, family })} ${table}/${chain}`;
+}
+
+/** The program that edits a table. */
+export function toolOf({ store, family }: Pick<TableId, 'store' | 'family'>): string {
+  if (store === 'nftables') return 'nft';
+  return family === 'ip6' ? store.replace('iptables', 'ip6tables') : store;
+}
+
+export function ruleLabel(rule: Rule): string {
+  return `${chainLabel(rule)} rule ${rule.position}${rule.handle === undefined ? '' : ` (handle ${rule.handle})`}`;
+}
+
+export function sameTable(a: TableId, b: TableId): boolean {
+  return a.store === b.store && a.family === b.family && a.table === b.table;
+}
+
+/** Looks up a name that came from outside, and so could be `constructor`. */
+export function entryOf<T>(table: Record<string, T>, name: string): T | undefined {
+  return Object.hasOwn(table, name) ? table[name] : undefined;
+}
