@@ -27,19 +27,19 @@ spec:
   validations:
     - message: nodenet may write only about the Node that it runs on
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.ownNode != '' && (variables.isEvent
           ? variables.after.involvedObject.kind == 'Node' && variables.after.involvedObject.name == variables.ownNode
           : request.name == variables.ownNode)
     - message: nodenet may change no condition but NodenetProblem
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.isEvent ||
         variables.after.status.?conditions.orValue([]).filter(c, c.type != 'NodenetProblem') ==
         variables.before.status.?conditions.orValue([]).filter(c, c.type != 'NodenetProblem')
     - message: nodenet may change nothing of a Node but its condition
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.isEvent || ['metadata', 'status'].all(part,
           [variables.after[part], variables.before[part]].all(fields, fields.all(field,
             field in ['conditions', 'managedFields'] ||

@@ -1,0 +1,59 @@
+// A real Prometheus on the control plane, with the shipped scrape config and rules.
+import { existsSync, readFileSync } from 'node:fs';
+import { parse, stringify } from 'yaml';
+import { writeTree } from '../host.ts';
+import { projectRoot } from '../namespace.ts';
+import { daemon } from './daemon.ts';
+import { labCache } from './programs.ts';
+
+// Debian's build has no Kubernetes discovery.
+const PROGRAM = `${labCache}/prometheus/bin/prometheus`;
+const ORIGIN = 'http://127.0.0.1:9090';
+
+export const needsPrometheus = () => !existsSync(PROGRAM) && 'needs Prometheus in the lab: run test/lab/install.sh';
+
+const shipped = (path) => parse(readFileSync(`${projectRoot}manifests/${path}`, 'utf8'));
+
+/** The token of an account that may watch pods and do nothing else. */
+async function discoveryToken({ kubectl }) {
+  await kubectl(['create', 'serviceaccount', 'prometheus']);
+  await kubectl(['create', 'clusterrole', 'prometheus', '--verb=list,watch', '--resource=pods']);
+  const binding = ['--clusterrole=prometheus', '--serviceaccount=default:prometheus'];
+  await kubectl(['create', 'clusterrolebinding', 'prometheus', ...binding]);
+  return kubectl(['create', 'token', 'prometheus']);
+}
+
+/** It scrapes every second, and its alerts fire at once: the rules' own tests cover how long each one waits. */
+export async function startPrometheus(cluster) {
+  const { controlPlane } = cluster;
+  const rules = shipped('chart/files/alerts.yaml');
+  for (const rule of rules.groups.flatMap((group) => group.rules)) delete rule.for;
+  writeTree(`${controlPlane.root}/run`, {
+    'prometheus/rules.yaml': stringify(rules),
+    'prometheus/config.yaml': stringify({
+      global: { scrape_interval: '1s', evaluation_interval: '1s' },
+      rule_files: ['rules.yaml'],
+      ...shipped('monitoring/scrape-config.yaml'),
+    }),
+    // What a pod is given.
+    'secrets/kubernetes.io/serviceaccount/token': await discoveryToken(cluster),
+    'secrets/kubernetes.io/serviceaccount/ca.crt': controlPlane.pki.certificate,
+  });
+  const inCluster = ['env', `KUBERNETES_SERVICE_HOST=${controlPlane.ip}`, 'KUBERNETES_SERVICE_PORT=6443'];
+  const flags = ['--config.file=/run/prometheus/config.yaml', '--storage.tsdb.path=/run/prometheus/data'];
+  await daemon(controlPlane, 'prometheus', {
+    prepare: () => [...inCluster, PROGRAM, ...flags],
+    ready: `curl -sf -m 5 ${ORIGIN}/-/ready`,
+  }).start();
+
+  async function call(path, ...flags) {
+    const { stdout } = await controlPlane.exec(['curl', '-sS', '-m', '30', ...flags, `${ORIGIN}/api/v1/${path}`]);
+    const { status, error, data } = JSON.parse(stdout);
+    if (status !== 'success') throw new Error(error);
+    return data;
+  }
+  return {
+    query: async (expression) => (await call('query', '--data-urlencode', `query=${expression}`)).result,
+    alerts: async () => (await call('alerts')).alerts,
+  };
+}
