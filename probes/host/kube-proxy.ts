@@ -4,7 +4,9 @@ import { codeOf, messageOf } from '../errors.ts';
 import type { Cycle } from './source.ts';
 
 const TIMEOUT_SECONDS = 2;
-const MAX_BODY_BYTES = 4 * 2 ** 20;
+// Where k3s embeds kube-proxy, the page also holds the API server's metrics.
+const MAX_BODY_BYTES = 32 * 2 ** 20;
+const LOG_TAIL_BYTES = 64 * 1024;
 
 /** How kube-proxy's writing of rules fares. */
 export interface ProxySync {
@@ -22,13 +24,15 @@ export interface ProxyMetrics {
   syncs: ProxySync[];
 }
 
-/** Each method dials loopback, gives `undefined` when nothing listens there, and rejects when no answer comes. */
+/** A method that takes a port dials loopback, gives `undefined` when nothing listens there, and rejects when no answer comes. */
 export interface KubeProxySource {
   /** Of the programs that take over kube-proxy's health port, none serves this. */
   kubeProxyMode(metricsPort: number): Promise<string | undefined>;
   kubeProxyMetrics(metricsPort: number): Promise<ProxyMetrics | undefined>;
   /** False when a change has waited for more than twice the sync period. */
   kubeProxyLive(healthPort: number): Promise<boolean | undefined>;
+  /** The last error in its log that keeps it from writing rules, and nothing else of the log. */
+  kubeProxyError(logPath: string): Promise<string | undefined>;
 }
 
 interface Answer {
@@ -80,7 +84,16 @@ export function parseProxyMetrics(page: string): ProxyMetrics {
   return { startedAt: milliseconds(/^process_start_time_seconds (\S+)$/m.exec(page)?.[1]), syncs: [...syncs.values()] };
 }
 
-export function kubeProxySource({ signal }: Cycle): KubeProxySource {
+const fatalError =
+  /^[EF]\d{4} [^\]\n]*\] (.*(?:Failed to (?:execute iptables-restore|ensure chain|watch|list)|nftables sync failed|Error running ProxyServer|command failed).*(?:\n\t.*){0,3})/gim;
+
+/** The runtime puts a time and a stream before each line, and klog indents the lines of a long value. */
+function lastError(log: string): string | undefined {
+  const lines = log.replace(/^\S+ std(?:out|err) [FP] /gm, '');
+  return [...lines.matchAll(fatalError)].at(-1)?.[1]?.replace(/\s+/g, ' ').slice(0, 500);
+}
+
+export function kubeProxySource({ signal, disk }: Cycle): KubeProxySource {
   async function page(port: number, path: string): Promise<string | undefined> {
     const answer = await ask(signal, port, path);
     return answer?.status === 200 ? answer.body : undefined;
@@ -97,5 +110,6 @@ export function kubeProxySource({ signal }: Cycle): KubeProxySource {
       const answer = livez?.status === 404 ? await ask(signal, port, '/healthz') : livez;
       return answer && answer.status !== 503;
     },
+    kubeProxyError: async (path) => lastError((await disk.tail(path, LOG_TAIL_BYTES))?.toString() ?? ''),
   };
 }

@@ -1,3 +1,52 @@
+import { withPort } from '../address.ts';
 import type { Area } from '../check.ts';
+import { duplicateRules } from './duplicate-rules.ts';
+import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';
+import { serviceProxy } from './facts/service-proxy.ts';
+import { serviceRules } from './facts/service-rules.ts';
+import { flushOnReload } from './flush-on-reload.ts';
+import { missingHostPort } from './missing-host-port.ts';
+import { noEndpoints } from './no-endpoints.ts';
+import { splitBackends } from './split-backends.ts';
+import { staleEndpoints } from './stale-endpoints.ts';
+import { staleHostPort } from './stale-host-port.ts';
+import { sync } from './sync.ts';
+import { untranslated } from './untranslated.ts';
 
-export const proxy: Area = { checks: [] };
+export const proxy: Area = {
+  checks: [
+    sync,
+    untranslated,
+    staleEndpoints,
+    noEndpoints,
+    splitBackends,
+    duplicateRules,
+    missingHostPort,
+    staleHostPort,
+    flushOnReload,
+  ],
+  gauges: [
+    {
+      name: 'nodenet_service_ports',
+      help: 'Ports of ClusterIPs that kube-proxy has on this node. A node that differs from the others is out of date.',
+      async read(facts) {
+        const { live } = await facts.get(serviceRules);
+        return live ? [{ value: live.ports.length }] : [];
+      },
+    },
+  ],
+  outlines: [
+    {
+      name: 'services',
+      async lines(facts) {
+        const services = [...(await facts.get(apiServerAddresses)), ...(await facts.get(clusterDnsAddresses))];
+        return [
+          ...Object.entries(await facts.get(serviceProxy)).map(([key, value]) => `proxy ${key}: ${String(value)}`),
+          ...services.map(
+            ({ address, port, protocol, inRules }) => `${withPort(address, port)}/${protocol}: ${inRules}`,
+          ),
+        ];
+      },
+    },
+  ],
+};

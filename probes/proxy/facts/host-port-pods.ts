@@ -1,0 +1,64 @@
+import { canonical, isAddress } from '../../address.ts';
+import { attachments } from '../../cni/facts/address-plan.ts';
+import { defineFact, type Facts } from '../../facts.ts';
+import { links } from '../../node/basics.ts';
+import { ownPods } from '../../node/cluster.ts';
+import { listedSandboxes } from '../../node/runtime.ts';
+import type { HostPort } from './host-port-rules.ts';
+
+/** A running pod, outside the host's network, that asks for ports of the node. */
+export interface HostPortPod {
+  /** `namespace/name` */
+  name: string;
+  sandbox?: string;
+  ports: HostPort[];
+  /** What says that it asks for them. */
+  source: string;
+}
+
+/** Whether a sandbox runs, by the runtime or else by its veth. No answer where neither tells. */
+export const sandboxRuns = defineFact(async (_, facts): Promise<(id: string) => boolean | undefined> => {
+  const [listed, results, all] = await Promise.all([
+    facts.ifKnown(listedSandboxes),
+    facts.ifKnown(attachments),
+    facts.get(links),
+  ]);
+  const bridges = new Set(all.filter(({ kind }) => kind === 'bridge').map(({ name }) => name));
+  return (id) => {
+    const sandbox = listed?.find((it) => it.id === id);
+    if (sandbox) return sandbox.ready;
+    // podman's and nerdctl's containers use the same plugin, and the kubelet's runtime does not list them.
+    const veths = results?.find((it) => it.sandbox === id)?.links.filter((name) => !bridges.has(name)) ?? [];
+    if (veths.length > 0) return all.some(({ name }) => veths.includes(name));
+    return listed ? false : undefined;
+  };
+});
+
+async function fromApi(facts: Facts): Promise<HostPortPod[] | undefined> {
+  const [pods, listed] = await Promise.all([facts.ifKnown(ownPods), facts.ifKnown(listedSandboxes)]);
+  return pods?.flatMap(({ namespace, name, uid, hostNetwork, deleting, containers }) => {
+    const sandbox = listed?.find((it) => it.uid === uid && it.ready);
+    // The rules are written before any container starts. The API server can lag behind a sandbox that has stopped.
+    if (hostNetwork || deleting || !containers.some(({ running }) => running) || (listed && !sandbox)) return [];
+    // The kubelet maps no port of an init container.
+    const ports = containers
+      .flatMap((container) => (container.init ? [] : container.ports))
+      .flatMap(({ hostPort, protocol, hostIP = '' }) =>
+        hostPort ? [{ port: hostPort, protocol, address: isAddress(hostIP) ? canonical(hostIP) : undefined }] : [],
+      );
+    return [{ name: `${namespace}/${name}`, sandbox: sandbox?.id, ports, source: 'API server' }];
+  });
+}
+
+async function fromResults(facts: Facts): Promise<HostPortPod[]> {
+  const runs = await facts.get(sandboxRuns);
+  return (await facts.get(attachments)).flatMap(({ pod, sandbox, hostPorts }) =>
+    pod !== undefined && runs(sandbox)
+      ? [{ name: pod, sandbox, ports: hostPorts, source: '/var/lib/cni/results' }]
+      : [],
+  );
+}
+
+export const hostPortPods = defineFact(async (_, facts): Promise<HostPortPod[]> =>
+  ((await fromApi(facts)) ?? (await fromResults(facts))).filter(({ ports }) => ports.length > 0),
+);

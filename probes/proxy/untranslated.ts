@@ -1,0 +1,169 @@
+import { familyOf } from '../address.ts';
+import { defineCheck, skip } from '../check.ts';
+import { isRecent, kubeletRuns } from '../cni/facts/agents.ts';
+import { podNetwork } from '../cni/facts/pod-network.ts';
+import { networks } from '../cni/networks.ts';
+import type { Facts } from '../facts.ts';
+import type { Problem } from '../finding.ts';
+import { blockagesOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
+import type { Blockage } from '../firewall/flow.ts';
+import { describeBlockage } from '../firewall/impact.ts';
+import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
+import { sh } from '../shell.ts';
+import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';
+import { kubeProxyRestart } from './facts/kube-proxy.ts';
+import { ruleFlushers } from './facts/rule-flushers.ts';
+import { serviceProxy } from './facts/service-proxy.ts';
+import { serviceRules } from './facts/service-rules.ts';
+import { jumpsInto } from './facts/tables.ts';
+import { isNoEndpointsRule } from './no-endpoints-rule.ts';
+
+type Diagnosis = Pick<Problem, 'subject' | 'evidence' | 'remedy' | 'explainedBy'> & {
+  /** Completed by ", which stops pods from …". */
+  fault: string;
+  severity?: Problem['severity'];
+};
+
+async function restartRemedy(facts: Facts): Promise<Problem['remedy']> {
+  const commands = await facts.get(kubeProxyRestart);
+  return commands.length > 0
+    ? { text: 'Restart kube-proxy on this node: it then writes all its rules again.', commands }
+    : { text: 'kube-proxy is not running on this node. Start it, or find why its pod does not stay up.' };
+}
+
+async function noRules(facts: Facts, certain: boolean): Promise<Diagnosis> {
+  const flushers = (await facts.ifKnown(ruleFlushers)) ?? [];
+  const remedy = await restartRemedy(facts);
+  return {
+    subject: 'Service rules',
+    fault: `${certain ? "kube-proxy's Service rules are gone from" : 'No Service rules are seen on'} this node`,
+    severity: certain ? undefined : 'info',
+    evidence: [
+      { source: 'iptables and nftables', text: 'no rule or map translates any ClusterIP' },
+      ...flushers.map(({ evidence }) => evidence),
+    ],
+    remedy: { ...remedy, text: `${remedy.text} If a firewall reload wiped the rules, make it spare them.` },
+    explainedBy: [{ check: 'proxy.sync' }],
+  };
+}
+
+async function noRuleFor(facts: Facts, { cause }: Blockage): Promise<Diagnosis> {
+  const others = (await (await facts.get(serviceRules)).at(cause.destination)).map(({ evidence }) => evidence);
+  const remedy = await restartRemedy(facts);
+  const what = others.length > 0 ? `that port of ${cause.destination}` : cause.destination;
+  return {
+    subject: cause.destination,
+    fault: `kube-proxy has no Service rule for ${what}`,
+    evidence: [{ source: cause.source, text: cause.text }, ...others],
+    remedy: { ...remedy, text: `See whether a Service has that address and port. If one has: ${remedy.text}` },
+    explainedBy: [{ check: 'dns.cluster-address' }, { check: 'proxy.sync' }],
+  };
+}
+
+/** The rules are there, so the packet did not get to them. */
+async function bypassed(facts: Facts, { cause, failures }: Blockage): Promise<Diagnosis> {
+  const { live } = await facts.get(serviceRules);
+  const table = live?.tables.find(({ family }) => family === nftFamilyOf(familyOf(cause.destination)));
+  const hooked = table && live?.mode === 'iptables' ? await jumpsInto(table, /^KUBE-SERVICES$/) : undefined;
+  const lost = ['PREROUTING', 'OUTPUT'].filter((chain) => hooked?.every((rule) => rule.chain !== chain));
+  if (table && lost.length > 0) {
+    const jump = ['-m', 'comment', '--comment', 'kubernetes service portals', '-j', 'KUBE-SERVICES'];
+    const edit = (verb: string): string[] =>
+      lost.map((chain) => sh`${toolOf(table)} -w -t nat ${verb} ${chain} ${jump}`);
+    return {
+      subject: `${toolOf(table)} jump to KUBE-SERVICES`,
+      fault: `The jump to kube-proxy's Service rules is gone from nat/${lost.join(' and ')}`,
+      evidence: lost.map((chain) => ({
+        source: chainLabel({ ...table, chain }),
+        text: 'no rule jumps to KUBE-SERVICES',
+      })),
+      remedy: {
+        text: 'Put the jump back, or restart kube-proxy, which can take an hour to notice by itself.',
+        commands: edit('-I'),
+        undo: edit('-D'),
+      },
+    };
+  }
+  const skipping = failures
+    .flatMap(({ path }) => path)
+    .find(
+      ({ source, text }) => /\bnotrack\b/i.test(text) || (/\bnat\//.test(source) && /-j (ACCEPT|RETURN)\b/.test(text)),
+    );
+  if (skipping) {
+    return {
+      subject: skipping.text,
+      fault: "A rule takes packets past kube-proxy's Service rules",
+      evidence: [{ source: skipping.source, text: skipping.text }],
+      remedy: { text: 'Narrow that rule so that it leaves out the range of the ClusterIPs. NAT needs them tracked.' },
+    };
+  }
+  return {
+    subject: 'Service rules',
+    fault: "kube-proxy's Service rules are incomplete on this node",
+    evidence: [{ source: cause.source, text: cause.text }],
+    remedy: await restartRemedy(facts),
+    explainedBy: [{ check: 'proxy.sync' }],
+  };
+}
+
+async function diagnose(facts: Facts, blockage: Blockage): Promise<Diagnosis | undefined> {
+  const [rules, proxy] = await Promise.all([facts.get(serviceRules), facts.get(serviceProxy)]);
+  const services = [...(await facts.get(apiServerAddresses)), ...(await facts.get(clusterDnsAddresses))];
+  const { destination, kind } = blockage.cause;
+  if (rules.live?.ports.some(({ hasEndpoints }) => hasEndpoints)) {
+    const ports = await rules.at(destination);
+    const hasRule = blockage.failures.some(({ flow }) =>
+      ports.some(({ port, protocol }) => port === flow.port && protocol === flow.protocol),
+    );
+    if (hasRule) return bypassed(facts, blockage);
+    // The kubelet may name a resolver that is no Service, and then the packet is right to leave as it is.
+    const named = services.some(({ address, origins }) => address === destination && origins[0] !== 'kubelet');
+    return named || kind === 'proxy' ? noRuleFor(facts, blockage) : undefined;
+  }
+  if (proxy.kind === 'kube-proxy') return noRules(facts, true);
+  // With no trace of kube-proxy, something that nodenet does not know may serve Services.
+  const cni = (await facts.ifKnown(podNetwork))?.cni;
+  const known = cni === 'canal' || networks.some(({ name }) => name === cni);
+  if (services.some(({ origins }) => origins[0] !== 'kubelet')) return noRules(facts, known);
+  return (await facts.get(kubeletRuns)) ? noRules(facts, false) : undefined;
+}
+
+export const untranslated = defineCheck({
+  id: 'proxy.untranslated',
+  title: 'Packets to a ClusterIP are translated to an endpoint',
+  about:
+    "A ClusterIP exists only in kube-proxy's rules. Without them a packet leaves the node as it is, and is lost. " +
+    "This check reports the traced flows that end so, and tells why: the rules are gone, as after a firewall's " +
+    'reload; the jump to them is gone; a NOTRACK or an earlier NAT rule takes the packet past them; or no Service ' +
+    'has that address.',
+  quietOn: [
+    'eBPF, OVS or IPVS in place of Service rules',
+    'NodeLocal DNS, or a cluster DNS address that is no Service',
+    'the first two minutes after boot',
+  ],
+  symptoms: ['dial tcp …:443: i/o timeout', 'dial tcp …:443: connect: network is unreachable'],
+  async run(facts) {
+    const traced = await facts.get(tracedFlows);
+    const refused = blockagesOf(traced, 'proxy').filter(({ cause }) => !isNoEndpointsRule(cause));
+    const blockages = [...blockagesOf(traced, 'untranslated'), ...refused];
+    if (blockages.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
+
+    const causes = new Map<string, { diagnosis: Diagnosis; failures: Blockage['failures'] }>();
+    for (const blockage of blockages) {
+      const diagnosis = await diagnose(facts, blockage);
+      if (!diagnosis) continue;
+      const failures = [...(causes.get(diagnosis.subject)?.failures ?? []), ...blockage.failures];
+      causes.set(diagnosis.subject, { diagnosis, failures });
+    }
+    return [...causes.values()].map(({ diagnosis: { fault, severity, ...rest }, failures }) => {
+      const { harm, ...described } = describeBlockage(failures);
+      const effect = severity === 'info' ? 'which may stop' : 'which stops';
+      return {
+        ...described,
+        ...rest,
+        severity: severity ?? described.severity,
+        summary: `${fault}, ${effect} ${harm}`,
+      };
+    });
+  },
+});
