@@ -93,7 +93,7 @@ export function parseIptablesRule(
     chain: at.chain,
     position,
     text,
-    comment: options.find(({ name }) => name === '--comment')?.values[0],
+    comment: options.flatMap(({ name, values }) => (name === '--comment' ? values : [])).join('; ') || undefined,
     jumps: [],
     dnat: target?.name === 'DNAT' ? dnatEndpoints(target.options) : [],
     selector: selectorOf(options),

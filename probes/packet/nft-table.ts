@@ -57,10 +57,6 @@ export function nftChainRules(id: TableId, chain: string, objects: unknown[]): R
   return rulesIn(contentsOf(objects), id, chain);
 }
 
-export function isDormant(objects: unknown[]): boolean {
-  return objects.some((object) => listOf(member(member(object, 'table'), 'flags')).includes('dormant'));
-}
-
 /** Reads the parts of a table that its listing left out. */
 export interface PartReader {
   chain(name: string): Promise<unknown[] | undefined>;
@@ -74,7 +70,8 @@ export function nftTable(id: TableId, objects: unknown[], parts?: PartReader): T
     parts ? contentsOf((await parts[kind](name)) ?? []) : listed;
   return {
     ...id,
-    baseChains: [...listed.chains.values()].flatMap(({ json }) => baseChainOf(id, json)),
+    // Of two hooks with one priority, the kernel runs the newer first.
+    baseChains: [...listed.chains.values()].reverse().flatMap(({ json }) => baseChainOf(id, json)),
     chainNames: parts ? undefined : [...listed.chains.keys()],
     rules: memoized(async (name) => rulesIn(await holding('chain', name), id, name)),
     elements: memoized(async (name) => {

@@ -92,10 +92,12 @@ export function nftFamilyOf(family: Family): string {
 }
 
 /** `iptables-legacy filter/FORWARD`, `ip6tables-nft nat/OUTPUT`, `nftables inet firewalld/filter_INPUT` */
-export function chainLabel({ store, family, table, chain }: ChainId): string {
-  return store === 'nftables'
-    ? `nftables ${family} ${table}/${chain}`
-    : `${toolOf({ store, family })} ${table}/${chain}`;
+export function chainLabel(id: ChainId): string {
+  return `${tableLabel(id)}/${id.chain}`;
+}
+
+export function tableLabel({ store, family, table }: TableId): string {
+  return store === 'nftables' ? `nftables ${family} ${table}` : `${toolOf({ store, family })} ${table}`;
 }
 
 /** The program that edits a table. */

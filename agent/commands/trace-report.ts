@@ -1,0 +1,58 @@
+import {
+  type Branch,
+  type Decider,
+  describe,
+  type Description,
+  type Packet,
+  type Step,
+  type Trace,
+} from '../../probes/packet/branch.ts';
+import { type Table, tableLabel } from '../../probes/packet/rule.ts';
+
+interface Decided extends Description {
+  comment?: string;
+  /** What a sysctl does to the packet, or what cannot be known. */
+  why?: string;
+}
+
+export interface BranchReport {
+  verdict: Branch['verdict'];
+  decidedBy: Decided;
+  packet: Packet;
+  fate?: Branch['fate'];
+  /** What the sender's connect() gives. */
+  errno?: string;
+}
+
+/** What `trace -o json` prints. `packet` and `steps` are those of one branch: a failing one, if there is any. */
+export interface TraceReport extends Omit<BranchReport, 'verdict'> {
+  schemaVersion: 1;
+  verdict: Trace['verdict'];
+  sent: Packet;
+  steps: Step[];
+  branches: BranchReport[];
+  tables: string[];
+  notes: string[];
+}
+
+function decided(decider: Decider, why = decider.kind === 'sysctl' ? decider.why : undefined): Decided {
+  return { ...describe(decider), comment: decider.kind === 'rule' ? decider.rule.comment : undefined, why };
+}
+
+function branchReport({ verdict, decidedBy, packet, fate, errno }: Branch): BranchReport {
+  return { verdict, decidedBy: decided(decidedBy), packet, fate, errno };
+}
+
+export function traceReport({ verdict, shown, doubt, branches }: Trace, tables: Table[], notes: string[]): TraceReport {
+  return {
+    schemaVersion: 1,
+    ...branchReport(shown),
+    verdict,
+    ...(doubt && { decidedBy: decided(doubt.at, doubt.why), fate: undefined, errno: undefined }),
+    sent: shown.sent,
+    steps: shown.steps,
+    branches: branches.map(branchReport),
+    tables: tables.map(tableLabel).sort(),
+    notes,
+  };
+}
