@@ -102,6 +102,7 @@ const printers: Record<string, (body: unknown) => string> = {
 /** An expression or a statement of nft's JSON, in nft's own syntax. Counters' values are left out. */
 export function nftText(json: unknown): string {
   if (typeof json === 'string' || typeof json === 'number' || typeof json === 'boolean') return String(json);
+  if (json === undefined || json === null) return '';
   if (isList(json)) return json.map(nftText).join(',');
   const [tag, body] = tagged(json);
   const details = (): string[] => membersOf(body).map(([key, value]) => `${key} ${nftText(value)}`);
