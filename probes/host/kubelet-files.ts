@@ -1,5 +1,7 @@
-import { parse } from 'yaml';
+import { parseAllDocuments } from 'yaml';
 import { z } from 'zod';
+import { messageOf } from '../errors.ts';
+import type { Disk } from './disk.ts';
 import type { Process } from './processes.ts';
 import { keptFlags } from './processes.ts';
 import { kubeletFlags } from './programs.ts';
@@ -33,8 +35,9 @@ const kubeconfig = z.object({
 
 /** Each method gives `undefined` for a file that does not exist. */
 export interface KubeletFileSource {
-  kubeletConfig(path: string): Promise<KubeletConfig | undefined>;
-  /** A file with one flag on each line, as MicroK8s keeps. */
+  /** `invalid` says why the kubelet could not load it either. */
+  kubeletConfig(path: string): Promise<KubeletConfig | { invalid: string } | undefined>;
+  /** A file with a flag on each line, as MicroK8s keeps, or one that sets variables to flags, as systemd reads. */
   kubeletFlagFile(path: string): Promise<Process['flags'] | undefined>;
   /** The URL of a kubeconfig's API server, and nothing else of it. */
   kubeconfigServer(path: string): Promise<string | undefined>;
@@ -44,7 +47,10 @@ export interface KubeletFileSource {
 export function parseYamlFile<T>(path: string, text: string, schema: z.ZodType<T>): T {
   let document: unknown;
   try {
-    document = parse(text, { uniqueKeys: false, logLevel: 'error', version: '1.1' });
+    // Kubernetes reads only the first document.
+    const [first] = parseAllDocuments(text, { uniqueKeys: false, logLevel: 'error', version: '1.1' });
+    if (first?.errors[0]) throw first.errors[0];
+    document = first?.toJS();
   } catch (cause) {
     const line = z.object({ linePos: z.array(z.object({ line: z.number() })) }).safeParse(cause).data?.linePos[0]?.line;
     throw new Error(`${path} is not valid YAML${line === undefined ? '' : ` at line ${line}`}`, { cause });
@@ -54,21 +60,31 @@ export function parseYamlFile<T>(path: string, text: string, schema: z.ZodType<T
   return data;
 }
 
+/** Go's YAML reader takes UTF-16 too, which is what PowerShell writes. */
+export async function readYamlText(disk: Disk, path: string): Promise<string | undefined> {
+  const bytes = await disk.read(path);
+  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes?.toString('hex', 0, 2) ?? ''];
+  return bytes && new TextDecoder(encoding).decode(bytes);
+}
+
 export function kubeletFileSource({ disk }: Cycle): KubeletFileSource {
-  async function yaml<T>(path: string, schema: z.ZodType<T>): Promise<T | undefined> {
-    const text = await disk.text(path);
-    return text === undefined ? undefined : parseYamlFile(path, text, schema);
-  }
   return {
-    kubeletConfig: (path) => yaml(path, kubeletConfig),
+    async kubeletConfig(path) {
+      const text = await readYamlText(disk, path);
+      try {
+        return text === undefined ? undefined : parseYamlFile(path, text, kubeletConfig);
+      } catch (error) {
+        return { invalid: messageOf(error) };
+      }
+    },
     async kubeletFlagFile(path) {
-      const text = (await disk.text(path))?.replace(/^\s*#.*$/gm, '').replace(/["']/g, '');
+      const text = (await disk.text(path))?.replace(/^[ \t]*([#;].*|\w+[ \t]*=)|["']|\\$/gm, '');
       return text === undefined ? undefined : keptFlags(text.split(/\s+/).filter(Boolean), kubeletFlags);
     },
     async kubeconfigServer(path) {
-      const config = await yaml(path, kubeconfig);
-      const current = config?.contexts?.find(({ name }) => name === config['current-context'])?.context.cluster;
-      const cluster = config?.clusters?.find(({ name }) => name === current) ?? config?.clusters?.[0];
+      const config = parseYamlFile(path, (await readYamlText(disk, path)) ?? '', kubeconfig);
+      const current = config.contexts?.find(({ name }) => name === config['current-context'])?.context.cluster;
+      const cluster = config.clusters?.find(({ name }) => name === current) ?? config.clusters?.[0];
       // A URL can carry a password.
       return cluster?.cluster.server.replace(/\/\/[^/]*@/, '//');
     },

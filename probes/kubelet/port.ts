@@ -1,0 +1,139 @@
+import { familyOf, isAddress, isLoopback, isUnspecified, withPort } from '../address.ts';
+import { defineCheck } from '../check.ts';
+import type { Facts } from '../facts.ts';
+import type { Evidence, Problem } from '../finding.ts';
+import { flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
+import type { KubeletAnswer } from '../host/dial.ts';
+import { clock } from '../node/basics.ts';
+import { distribution, kubeletSettings } from '../node/kubelet.ts';
+import { advertisedAddress, kubeletListener, selfProbe } from './facts/endpoint.ts';
+import { reconfigure, settingEvidence } from './reconfigure.ts';
+
+const BOOT_GRACE_SECONDS = 90;
+const CALLERS = 'kubectl exec, logs and port-forward, and metrics-server,';
+const REFUSED = `${CALLERS} fail with 'connection refused'`;
+
+function reaches(bound: string, target: string | undefined): boolean {
+  if (bound === '*') return true;
+  if (target === undefined) return !isLoopback(bound);
+  return bound === target || (isUnspecified(bound) && familyOf(bound) === familyOf(target));
+}
+
+async function nothingListens(facts: Facts, port: number): Promise<Problem> {
+  const { process, settingsKnown } = await facts.get(kubeletSettings);
+  const { restartKubelet } = await facts.get(distribution);
+  const { now, bootedAt } = await facts.get(clock);
+  const starting = now - bootedAt < BOOT_GRACE_SECONDS * 1000;
+  const state = process ? 'runs but has not opened it' : 'is not running';
+  const unseen = settingsKnown
+    ? ''
+    : ' Its settings cannot be seen from here, so also see whether it uses another port.';
+  return {
+    subject: 'kubelet listener',
+    severity: starting ? 'info' : 'critical',
+    summary: `Nothing listens on port ${port}: the kubelet ${state}${starting ? ', as the node has just booted' : ''}`,
+    impact: [REFUSED],
+    evidence: [
+      { source: 'listening sockets', text: `none on ${port}/tcp` },
+      { source: 'processes', text: process ? `${process.program} runs as process ${process.pid}` : 'no kubelet' },
+    ],
+    remedy: {
+      text: `Start the kubelet. If it stops again, the last lines of its log say why.${unseen}`,
+      commands: [restartKubelet],
+    },
+    explainedBy: [{ check: 'kubelet.config' }, { check: 'kubelet.client-certificate' }],
+  };
+}
+
+async function wrongAddress(facts: Facts, bound: string): Promise<Problem> {
+  const target = await facts.get(advertisedAddress);
+  return {
+    subject: 'kubelet address',
+    severity: 'critical',
+    summary: `The kubelet listens only on ${bound}, ${target ? `but is called at ${target.address}` : 'which is loopback'}`,
+    impact: [REFUSED],
+    evidence: [
+      { source: 'listening sockets', text: bound },
+      settingEvidence(await facts.get(kubeletSettings), 'address'),
+      ...(target ? [{ source: target.source, text: target.address }] : []),
+    ],
+    // The kubelet takes 0.0.0.0 to mean both families.
+    remedy: await reconfigure(facts, 'address', '0.0.0.0'),
+    explainedBy: [{ check: 'kubelet.node-ip' }],
+  };
+}
+
+function noAnswer(port: number, { connectSeconds, failure }: KubeletAnswer, probe: Evidence): Problem {
+  const connected = connectSeconds !== undefined;
+  return {
+    subject: 'kubelet answer',
+    severity: 'warning',
+    summary: connected
+      ? `What listens on port ${port} takes connections but does not answer HTTPS`
+      : `Port ${port} is open, but takes no connection even from this node`,
+    impact: [`${CALLERS} ${failure === 'timeout' ? 'time out' : 'fail'}`],
+    evidence: [probe],
+    remedy: {
+      text:
+        `See who holds the port and whether its queue is full: ss -ltnp 'sport = :${port}'. ` +
+        (connected ? 'Stop another program; restart a kubelet that hangs.' : 'Else a rule drops loopback traffic.'),
+    },
+    explainedBy: connected ? [] : [{ check: 'firewall.blocked-flow' }, { check: 'conntrack.table-full' }],
+    probed: true,
+  };
+}
+
+/** What the trace of the control plane's packets adds, since a request over loopback proves nothing of them. */
+async function wayIn(facts: Facts): Promise<{ blocked: boolean; text: string }> {
+  const traced = await facts.ifKnown(tracedFlows);
+  const statuses = traced ? flowsOf(traced, 'kubelet').map(({ status }) => status) : [];
+  if (statuses.some((status) => status === 'fails' || status === 'mixed')) {
+    return { blocked: true, text: "this node stops the control plane's packets on their way in: see the findings" };
+  }
+  const clear = statuses.length > 0 && statuses.every((status) => status === 'passes');
+  const text = clear
+    ? 'nothing on this node blocks it; if calls to it time out, look at security groups and firewalls outside the node'
+    : "the control plane's way in could not be traced";
+  return { blocked: false, text };
+}
+
+export const port = defineCheck({
+  id: 'kubelet.port',
+  title: 'The kubelet answers on its port, at the address where it is called',
+  about:
+    'When `kubectl exec` or `logs` cannot reach port 10250, there are four possibilities. This check reports two: ' +
+    'nothing listens, or the kubelet is bound to another address than the one it advertises. A firewall on the node ' +
+    "is reported by `firewall.blocked-flow`. With none of these, this check's reason says that the block lies outside.",
+  quietOn: [
+    'A custom port',
+    'An answer of 401, 403 or 404, which proves that the kubelet is reachable',
+    "A kubelet bound to the node's own address",
+    'A kubelet on loopback where a tunnel ends there, as in k3s and RKE2',
+  ],
+  symptoms: [
+    'error dialing backend: dial tcp …:10250: getsockopt: connection timed out',
+    'error dialing backend: dial tcp …:10250',
+    'error dialing backend',
+    '10250: connect: connection refused',
+    '10250: getsockopt: connection refused',
+    '10250: i/o timeout',
+    '10250: no route to host',
+    '10250: connect: no route to host',
+  ],
+  async run(facts) {
+    const { port, addresses } = await facts.get(kubeletListener);
+    if (addresses.length === 0) return [await nothingListens(facts, port)];
+    const [answer, target, way] = await Promise.all([facts.get(selfProbe), facts.get(advertisedAddress), wayIn(facts)]);
+    const { tunnel } = await facts.get(distribution);
+    const bound = addresses.map((address) => withPort(address, port)).join(' and ');
+    const viaTunnel = tunnel && addresses.some((address) => isAddress(address) && isLoopback(address));
+    if (!viaTunnel && !addresses.some((it) => reaches(it, target?.address))) return [await wrongAddress(facts, bound)];
+
+    // That handshake is kubelet.pending-certificate's to report.
+    if (answer?.failure === undefined || answer.failure === 'tls: internal error') {
+      return { passed: `the kubelet listens on ${bound}; ${way.text}` };
+    }
+    if (way.blocked && answer.connectSeconds === undefined) return { passed: `the kubelet listens, but ${way.text}` };
+    return [noAnswer(port, answer, { source: `GET https://${withPort(answer.address, port)}/`, text: answer.failure })];
+  },
+});

@@ -1,0 +1,112 @@
+import { defineCheck } from '../check.ts';
+import type { Facts } from '../facts.ts';
+import type { Evidence, Problem } from '../finding.ts';
+import { tracedFlows } from '../firewall/facts/traced-flows.ts';
+import type { Failure } from '../firewall/flow.ts';
+import { describeBlockage } from '../firewall/impact.ts';
+import { kubeletPresence } from '../node/kubelet.ts';
+import { sysctlName } from '../packet/branch.ts';
+import { advise, type Change, persist } from './change.ts';
+import { liveSysctls } from './facts/live.ts';
+import { reversePathDrops, unroutedCiliumLinks } from './facts/pod-traffic.ts';
+import { failuresBy } from './failures.ts';
+import { deviceOf, interfacePath } from './key.ts';
+
+const pathFor = (device: string): string => interfacePath(device, 'rp_filter');
+
+/** The changes that turn the filter off for an interface. The higher of `all` and its own value counts. */
+async function turnOff(facts: Facts, device: string, why: string): Promise<Change[]> {
+  const live = await facts.get(liveSysctls);
+  const paths = [...new Set(['all', device])].map(pathFor);
+  const changes = await Promise.all(paths.map(async (path) => ({ path, live: await live(path), needed: '0', why })));
+  return changes.filter((change) => Number(change.live) > 0);
+}
+
+async function dropEvidence(facts: Facts): Promise<Evidence[]> {
+  const drops = await facts.ifKnown(reversePathDrops);
+  if (!drops) return [];
+  return [
+    { source: '/proc/net/netstat', text: `IPReversePathFilter ${drops.total}, up ${drops.rise} since the last sample` },
+  ];
+}
+
+async function droppedFlows(facts: Facts, path: string, failures: Failure[]): Promise<Problem> {
+  const device = deviceOf(path) ?? 'all';
+  const filters = await turnOff(facts, device, `the node has no route back to what arrives on ${device}`);
+  const strict = filters.every(({ live }) => live === '1');
+  const loosen: Change = {
+    path,
+    live: await (await facts.get(liveSysctls))(path),
+    needed: '2',
+    why: `the way back to what arrives on ${device} is another interface, and the higher of this and all.rp_filter counts`,
+  };
+  const { evidence, remedy } = await advise(facts, strict ? [loosen] : filters);
+  const inherited = strict ? filters.filter((it) => it.path !== path) : [];
+  const all = (await advise(facts, inherited)).evidence.slice(1);
+  const { harm, ...traced } = describeBlockage(failures);
+  return {
+    ...traced,
+    subject: sysctlName(path),
+    summary: `The reverse path filter on ${device} stops ${harm}`,
+    evidence: [
+      ...evidence,
+      ...inherited.map((it) => ({ source: `/proc/sys/${it.path}`, text: `${sysctlName(it.path)} = 1` })),
+      ...all,
+      ...(await dropEvidence(facts)),
+    ],
+    remedy: { ...remedy, text: 'Relax the filter on that interface, unless the route back is what is wrong.' },
+    explainedBy: [{ check: 'route.flannel-peers' }, { check: 'route.blocked-flow' }, { check: 'route.pod-overlap' }],
+  };
+}
+
+async function onCilium(facts: Facts): Promise<Problem[]> {
+  const why = 'Cilium routes to its pods by cilium_host, so no route leads back by their own links';
+  const each = await Promise.all((await facts.get(unroutedCiliumLinks)).map((device) => turnOff(facts, device, why)));
+  const filtered = each.filter((changes) => changes.length > 0);
+  const changes = [...new Map(filtered.flat().map((change) => [change.path, change])).values()];
+  if (changes.length === 0) return [];
+  const { evidence } = await advise(facts, changes.slice(0, 2));
+  const all = await advise(
+    facts,
+    changes.filter(({ path }) => path === pathFor('all')),
+  );
+  const patterns = ['lxc*', 'cilium_*'].map(pathFor);
+  const files = patterns.map((pattern) => `/proc/sys/${pattern}`).join(' ');
+  return [
+    {
+      subject: sysctlName(pathFor('lxc*')),
+      // With Cilium's own host routing, most packets never meet the filter.
+      severity: (await facts.ifKnown(reversePathDrops))?.rise ? 'critical' : 'warning',
+      summary: `The reverse path filter is on for ${filtered.length} of Cilium's pod links, and drops what those pods send`,
+      impact: ["those pods' connections to the node and beyond it time out"],
+      evidence: [...evidence, ...(await dropEvidence(facts))],
+      remedy: {
+        text: "Turn it off for Cilium's links. systemd applies sysctl.d to each new link, so the next pods need the file.",
+        commands: [...all.remedy.commands, `for file in ${files}; do echo 0 >"$file"; done`],
+        persist: [...all.remedy.persist, ...patterns.flatMap((pattern) => persist(pattern, '0', undefined))],
+      },
+    },
+  ];
+}
+
+export const rpFilter = defineCheck({
+  id: 'sysctl.rp-filter',
+  title: 'The reverse path filter lets pod traffic through',
+  about:
+    'No one value of `rp_filter` suits every network, so the check judges by effect. It reports traced flows that ' +
+    'the filter drops, as strict mode does on a node with several interfaces. It also reports any filter on ' +
+    "Cilium's pod links, where the loose mode that systemd sets by a wildcard is as harmful as the strict one.",
+  quietOn: [
+    '1 on a node with one interface',
+    '2 with Calico',
+    'Cilium with a route for each pod, or with its override in place',
+  ],
+  symptoms: ['martian source', 'IPReversePathFilter', 'rp_filter'],
+  async run(facts) {
+    await facts.get(kubeletPresence);
+    const cilium = await onCilium(facts);
+    if (cilium.length > 0) return cilium;
+    const stopped = failuresBy(await facts.get(tracedFlows), /\/rp_filter$/);
+    return Promise.all([...stopped].map(([path, failures]) => droppedFlows(facts, path, failures)));
+  },
+});

@@ -1,0 +1,46 @@
+import { Absent } from '../../probes/errors.ts';
+import { runCheck } from '../../probes/inspect.ts';
+import { packetModel } from '../../probes/node/packet-model.ts';
+import { kubeletFiles, stagedFacts } from '../lab/host.ts';
+
+/**
+ * A check's result on a stand-in kubeadm node, as `judge` gives it. `given` lists `[fact, value]` for facts of other
+ * areas. The firewall and routes of the machine that runs the tests are out of its sight.
+ */
+export function judgeNode(t, check, { files = {}, host = {}, given = [], ...rest } = {}) {
+  const facts = stagedFacts(t, { files: { ...kubeletFiles, ...files }, host: { routes: [], ...host }, ...rest });
+  const values = new Map([[packetModel, new Absent('not staged')], ...given]);
+  const read = facts.get.bind(facts);
+  facts.get = async (fact) => {
+    if (!values.has(fact)) return read(fact);
+    if (values.get(fact) instanceof Error) throw values.get(fact);
+    return values.get(fact);
+  };
+  return runCheck(check, facts);
+}
+
+/** What a table of cases compares: each problem's severity, or why there is no verdict. */
+export function verdict({ problems, skipped, undecided }) {
+  if (undecided) return `error: ${undecided}`;
+  return skipped ? 'skipped' : problems.map(({ severity }) => severity).join() || 'pass';
+}
+
+/** A finding's evidence, a line for each. */
+export const evidenceOf = ({ evidence }) => evidence.map(({ source, text }) => `${source}: ${text}`);
+
+/** Judges each `[name, node, verdict]`. */
+export async function judgeCases(t, check, cases) {
+  for (const [name, node, expected] of cases) t.equal(verdict(await judgeNode(t, check, node)), expected, name);
+}
+
+export const KUBELET_CONFIG = '/var/lib/kubelet/config.yaml';
+
+/** The usual kubelet config with more lines. */
+export const configWith = (lines) => ({ [KUBELET_CONFIG]: `${kubeletFiles[KUBELET_CONFIG]}${lines}\n` });
+
+/** A link, as `host.links()` gives it. */
+export const link = (name, ...cidrs) => ({
+  name,
+  up: true,
+  addresses: cidrs.map((cidr) => ({ cidr, scope: 'global' })),
+});
