@@ -22,8 +22,8 @@ export interface Flight extends Tuple {
   /** The node sent it to itself, and it has come back through loopback. */
   looped?: boolean;
   mark: bigint | undefined;
-  /** A chain of type route changed its mark, so it is routed again. */
-  reroute?: boolean;
+  /** The output hook changed its destination or, in a chain of type route, its mark. This was the mark then. */
+  reroute?: { mark: bigint | undefined };
   /** `unseen` is before conntrack's hook, where rules take it for invalid. */
   state: 'unseen' | 'untracked' | 'invalid' | 'new' | 'established';
   ctMark: bigint | undefined;
@@ -109,5 +109,5 @@ export function packetOf(flight: Flight): Packet {
 
 /** Two flights of one trace with the same key fare alike from here on. */
 export function keyOf({ src, dst, sport, dport, out, bridge, mark, reroute, state, ctMark, rewrites }: Flight): string {
-  return [src, dst, sport, dport, out, bridge, mark, reroute, state, ctMark, rewrites.length].join();
+  return [src, dst, sport, dport, out, bridge, mark, reroute?.mark, state, ctMark, rewrites.length].join();
 }

@@ -25,8 +25,7 @@ export class Journey {
     for (const routed of await this.route(runner, 'output')) {
       // The rest of the hook still sees the first route's interface, whatever a rule changes.
       for (const passed of await this.walk.hook('output', [routed])) {
-        const rerouted = passed.flight.dst !== runner.flight.dst || passed.flight.reroute;
-        leaving.push(...(rerouted ? await this.route(passed, 'output') : [passed]));
+        leaving.push(...(passed.flight.reroute ? await this.route(passed, 'output') : [passed]));
       }
     }
     const sent = await this.walk.hook('postrouting', leaving);
@@ -158,7 +157,7 @@ export class RoutedJourney extends Journey {
   }
 
   protected override async route(runner: Runner, direction: 'input' | 'output'): Promise<Runner[]> {
-    const { flight } = runner;
+    const flight = { ...runner.flight, ...runner.flight.reroute };
     const found = this.#router.lookup(flight);
     const rule = found.doubted;
     const other = rule && this.#router.lookup({ ...flight, assume: true });

@@ -34,7 +34,7 @@ export function liveNetwork(router: Router, links: Link[]): Network {
       // IPv4 looks only at the local table, and IPv6 routes.
       const route = family === 'ipv4' ? router.inTable('local', address) : undefined;
       const { type, hops } =
-        family === 'ipv4' ? (route ?? { type: 'unicast', hops: [] }) : router.lookup({ dst: address });
+        family === 'ipv4' ? (route ?? { type: 'unicast', hops: [] }) : router.lookup({ dst: address, mark: 0n });
       if (type === 'none') return 'unreachable';
       return device === undefined || hops.some((hop) => hop.device === device) ? type : 'unicast';
     },
@@ -45,7 +45,7 @@ export function liveNetwork(router: Router, links: Link[]): Network {
       return router.lookup({ dst, src, protocol, in: options.in, mark: options.mark ? flight.mark : 0n });
     },
     natAddress(flight, kind) {
-      const { family, dst, mark } = flight;
+      const { family, dst } = flight;
       if (kind === 'redirect') {
         if (flight.in === undefined) return loopback(family);
         const own = links.find(({ name }) => name === flight.in)?.addresses;
@@ -54,7 +54,7 @@ export function liveNetwork(router: Router, links: Link[]): Network {
         );
         return first && toNumber(addressOf(first.cidr));
       }
-      const hop = router.lookup({ ...flight, dst, mark }).hops.find(({ device }) => device === flight.out);
+      const hop = router.lookup(flight).hops.find(({ device }) => device === flight.out);
       const gateway = family === 'ipv4' && hop?.gateway?.includes('.') ? hop.gateway : undefined;
       const address = sourceAddress(links, flight.out, gateway ?? fromNumber(dst, family));
       return address === undefined ? undefined : toNumber(address);

@@ -10,7 +10,8 @@ export interface Query {
   src?: bigint;
   /** The interface that the packet arrived on. Without it, the node sends the packet. */
   in?: string;
-  mark?: bigint;
+  /** `undefined` when it is not known. */
+  mark: bigint | undefined;
   protocol?: number;
   sport?: number;
   dport?: number;
@@ -90,17 +91,16 @@ function within(cidr: string | undefined, address: bigint): boolean {
   return !range || (range.first <= address && address <= range.last);
 }
 
+const refusing = ['blackhole', 'unreachable', 'prohibit'];
 const alive = (route: Route): NextHop[] => route.hops.filter(({ flags }) => !flags.includes('dead'));
 
 /** One family's rules and routes, and the kernel's way through them. */
 export class Router {
-  readonly #family: Family;
   readonly #rules: RoutingRule[];
   /** Each table's routes, the best first. */
   readonly #tables = new Map<string, { route: Route; first: bigint; last: bigint; rank: number }[]>();
 
-  constructor(family: Family, routes: Route[], rules: RoutingRule[]) {
-    this.#family = family;
+  constructor(routes: Route[], rules: RoutingRule[]) {
     this.#rules = rules;
     // The traced packets carry no type of service.
     for (const route of routes.filter(({ tos }) => tos === undefined)) {
@@ -141,9 +141,8 @@ export class Router {
       if (rule.action !== 'lookup') return { type: rule.action, rule, hops: [], doubted };
       const route = this.inTable(rule.table ?? '', query.dst, query.src);
       if (!route || route.type === 'throw') continue;
-      // IPv4 reports a blackhole before it thinks of suppressing it.
-      const suppressible = this.#family === 'ipv6' || route.hops.length > 0;
-      if (suppressible && prefixOf(route.dst) <= (rule.suppressPrefixLength ?? -1)) continue;
+      // The kernel reports a blackhole before it thinks of suppressing it.
+      if (!refusing.includes(route.type) && prefixOf(route.dst) <= (rule.suppressPrefixLength ?? -1)) continue;
       return { type: route.type, route, rule, hops: alive(route), doubted };
     }
     return { type: 'none', hops: [], doubted };
@@ -161,11 +160,12 @@ export class Router {
       rule.oif === undefined &&
       rule.tos === undefined &&
       !rule.others.includes('l3mdev') &&
-      ((Number(query.mark ?? 0) ^ fwmark) & fwmask) === 0 &&
+      ((Number(query.mark ?? fwmark) ^ fwmark) & fwmask) === 0 &&
       (rule.ipproto === undefined || protocolNumber(rule.ipproto) === query.protocol) &&
       port(rule.sport, query.sport) &&
       port(rule.dport, query.dport);
-    return certain && rule.others.length > 0 ? undefined : certain;
+    const open = rule.others.length > 0 || (query.mark === undefined && fwmask !== 0);
+    return certain && open ? undefined : certain;
   }
 }
 
@@ -188,7 +188,7 @@ const routers = new WeakMap<Route[], Router>();
 
 export async function routerOf(model: Model, family: Family): Promise<Router> {
   const [routes, rules] = await Promise.all([model.routes(family), model.routingRules(family)]);
-  const router = routers.get(routes) ?? new Router(family, routes, rules);
+  const router = routers.get(routes) ?? new Router(routes, rules);
   routers.set(routes, router);
   return router;
 }

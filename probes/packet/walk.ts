@@ -61,12 +61,13 @@ export class Walk {
       .sort((a, b) => a.base.priority - b.base.priority);
     const stages = chains
       .filter(({ base }) => base.type !== 'nat')
-      .map((place) => ({ priority: place.base.priority, run: (live: Runner[]) => this.#baseChain(place, live) }));
+      .map((place) => ({ priority: place.base.priority, run: (live: Runner[]) => place.base.type === 'route' ? watching('mark', live, (some) => this.#baseChain(place, some)) : this.#baseChain(place, live) }));
     if (hook === 'prerouting' || hook === 'output')
       stages.push({ priority: CONNTRACK_PRIORITY, run: (live) => Promise.resolve(live.map(track)) });
     const priority = natPriority[hook];
     const natChains = chains.filter(({ base }) => base.type === 'nat');
-    if (priority !== undefined) stages.push({ priority, run: (live) => this.#nat(hook, natChains, live) });
+    const nat = (live: Runner[]): Promise<Runner[]> => this.#nat(hook, natChains, live);
+    if (priority !== undefined) stages.push({ priority, run: (live) => (hook === 'output' ? watching('dst', live, nat) : nat(live)) });
 
     let live = runners;
     for (const { run } of stages.sort((a, b) => a.priority - b.priority)) if (live.length > 0) live = await run(live);
@@ -99,9 +100,7 @@ export class Walk {
       if (base.policy === 'drop') this.end({ ...decision, runner, verdict: 'drop' });
       else accepted.push(passing(runner, decision));
     }
-    const reroutes = ({ flight }: Runner): boolean =>
-      base.type === 'route' && live.some((before) => before.flight.mark !== flight.mark);
-    return merge(accepted.map((runner) => (reroutes(runner) ? changing(runner, { reroute: true }) : runner)));
+    return merge(accepted);
   }
 
   /** Gives the branches that return from the chain, and adds those that it accepts to `accepted`. */
@@ -235,6 +234,18 @@ function missesAtOnce(rule: Rule, view: View): boolean {
     if (answer !== true) return answer === false && rule.draws === undefined;
   }
   return false;
+}
+
+/** Runs a stage of the output hook after which the kernel routes the packet again, if `field` has changed. */
+async function watching(field: 'mark' | 'dst', runners: Runner[], run: (runners: Runner[]) => Promise<Runner[]>): Promise<Runner[]> {
+  const passed: Runner[] = [];
+  for (const before of new Set(runners.map(({ flight }) => flight[field]))) {
+    for (const runner of await run(runners.filter(({ flight }) => flight[field] === before))) {
+      const { mark, [field]: after } = runner.flight;
+      passed.push(after === before ? runner : changing(runner, { reroute: { mark } }));
+    }
+  }
+  return passed;
 }
 
 /** A reply whose connection conntrack never saw is invalid, unless it could be a first packet itself. */
