@@ -39,6 +39,13 @@ export const multusDaemon: Agent = {
   essential: true,
 };
 
+export const calicoNode: Agent = {
+  name: 'calico-node',
+  programs: ['calico-node', 'calico'],
+  pods: /(calico-node|canal)-/,
+  essential: true,
+};
+
 export const networks: Network[] = [
   {
     name: 'cilium',
@@ -57,7 +64,7 @@ export const networks: Network[] = [
   {
     name: 'calico',
     type: 'calico',
-    agent: { name: 'calico-node', programs: ['calico-node', 'calico'], pods: /(calico-node|canal)-/, essential: true },
+    agent: calicoNode,
     links: /^cali[0-9a-f]+$|\.calico$/,
     vethPrefix: 'cali',
   },

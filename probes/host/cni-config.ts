@@ -50,7 +50,7 @@ export type CniConfigFile = CniConfig | { fault: string };
 const record = z.record(z.string(), z.unknown());
 
 /** Go fills a struct's fields from keys in any case, and takes null for a missing key. */
-function struct<Shape extends z.ZodRawShape>(
+export function struct<Shape extends z.ZodRawShape>(
   shape: Shape,
 ): z.ZodPreprocess<z.ZodObject<{ -readonly [Key in keyof Shape]: z.ZodOptional<Shape[Key]> }>> {
   const names = new Map(Object.keys(shape).map((name) => [name.toLowerCase(), name]));

@@ -17,12 +17,12 @@ import {
   tokenExpiry,
 } from './cni-state.ts';
 import type { Disk } from './disk.ts';
+import { type Format, HEAD_BYTES, readFormat } from './images/format.ts';
 import { parseYamlFile } from './kubelet-files.ts';
 import type { Cycle } from './source.ts';
 
 const OPEN_FILES = 16;
 const MAX_FOLDER_FILES = 100_000;
-const HEADER_BYTES = 20;
 
 /** An address that host-local has handed out. */
 export interface Lease {
@@ -40,8 +40,8 @@ export interface CniFileSource {
   cniConfig(path: string): Promise<CniConfigFile | undefined>;
   containerdCniSettings(path: string): Promise<ContainerdConfig | undefined>;
   crioCniSettings(path: string): Promise<CniSettings | undefined>;
-  /** The first bytes of a plugin, in hexadecimal: enough to tell a script from a binary, and a binary's CPU. */
-  cniPluginHeader(path: string): Promise<string | undefined>;
+  /** What the kernel would make of a plugin, by its first page. */
+  cniPluginFormat(path: string): Promise<Format | undefined>;
   cniLeases(folder: string): Promise<Dated<Lease>[]>;
   cniAttachments(folder: string): Promise<Dated<CniAttachment>[]>;
   flannelNetConf(path: string): Promise<FlannelNetConf | undefined>;
@@ -97,7 +97,14 @@ export function cniFileSource(): (cycle: Cycle) => CniFileSource {
       cniConfig: (path) => read(path, (text) => parseCniConfig(path, text)),
       containerdCniSettings: (path) => read(path, (text) => parseTomlFile(path, text, containerdConfig)),
       crioCniSettings: (path) => read(path, (text) => parseTomlFile(path, text, crioConfig)),
-      cniPluginHeader: async (path) => (await disk.head(path, HEADER_BYTES))?.toString('hex'),
+      async cniPluginFormat(path) {
+        const [found, head] = await Promise.all([disk.locate(path), disk.head(path, HEAD_BYTES)]);
+        if (!found || !head) return undefined;
+        return readFormat(
+          (offset, length) => Promise.resolve(head.subarray(offset, offset + length)),
+          found.stats.size,
+        );
+      },
       cniLeases: (folder) => leases(disk, folder),
       cniAttachments: (folder) => attachments(disk, folder),
       flannelNetConf: (path) => read(path, parseFlannelNetConf),

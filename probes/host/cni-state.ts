@@ -1,6 +1,7 @@
 // What the runtime and the plugins leave on disk, cut down: a cached result embeds the whole config.
 import { z } from 'zod';
 import { addressOf, canonical, isCidr } from '../address.ts';
+import { struct } from './cni-config.ts';
 
 /** A sandbox's place on a network, from libcni's cache of results. */
 export interface CniAttachment {
@@ -11,6 +12,7 @@ export interface CniAttachment {
   addresses: string[];
   /** The links on the node's side: the bridge, if any, and the veth. */
   links: string[];
+  hostPorts: { port: number; protocol: string; address?: string }[];
 }
 
 /** What flanneld is told about the cluster's network. Its backend's settings can hold a key. */
@@ -26,23 +28,29 @@ function fromJson<T>(text: string, schema: z.ZodType<T>): T | undefined {
   }
 }
 
+const portMapping = struct({ hostPort: z.int(), protocol: z.string(), hostIP: z.string() });
+
 const attachment = z
   .object({
     containerId: z.string(),
     networkName: z.string(),
     cniArgs: z.array(z.tuple([z.string(), z.string()])).nullish(),
+    capabilityArgs: z.object({ portMappings: z.array(portMapping).nullish() }).nullish(),
     result: z.object({
       interfaces: z.array(z.object({ name: z.string(), sandbox: z.string().optional() })).nullish(),
       ips: z.array(z.object({ address: z.string().refine(isCidr) })).nullish(),
     }),
   })
-  .transform(({ containerId, networkName, cniArgs, result }): CniAttachment => {
+  .transform(({ containerId, networkName, cniArgs, capabilityArgs, result }): CniAttachment => {
     const { K8S_POD_NAMESPACE: namespace, K8S_POD_NAME: name } = Object.fromEntries(cniArgs ?? []);
     return {
       sandbox: containerId,
       network: networkName,
       pod: namespace && name && namespace !== name ? `${namespace}/${name}` : undefined,
       addresses: (result.ips ?? []).map(({ address }) => canonical(addressOf(address))),
+      hostPorts: (capabilityArgs?.portMappings ?? []).flatMap(({ hostPort, protocol = 'tcp', hostIP }) =>
+        hostPort ? [{ port: hostPort, protocol: protocol.toLowerCase(), address: hostIP || undefined }] : [],
+      ),
       links: (result.interfaces ?? []).filter(({ sandbox }) => !sandbox).map(({ name: link }) => link),
     };
   });

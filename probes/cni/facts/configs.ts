@@ -2,7 +2,9 @@ import { basename, dirname } from 'node:path/posix';
 import { messageOf } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { CniConfig, CniConfigFile, CniPlugin } from '../../host/cni-config.ts';
+import type { DirectoryEntry } from '../../host/files.ts';
 import type { Host } from '../../host/host.ts';
+import { distributions } from '../../node/distributions.ts';
 import { firstExisting } from '../../node/kubelet.ts';
 import { isStock, type Network, networkOfConfig } from '../networks.ts';
 import { type RuntimeSettings, runtimeSettings } from './runtime-settings.ts';
@@ -41,6 +43,8 @@ export interface Configs {
   settings: RuntimeSettings;
   /** Missing when the folder does not exist. */
   folderModifiedAt?: number;
+  /** With no config in its folder: a usual folder that has one. */
+  elsewhere?: string;
   /** Every file that the runtime takes for a config, in its order. */
   files: ConfigFile[];
   /** Those that it tries to use. The first gives pods their eth0. */
@@ -117,12 +121,22 @@ function select(files: ConfigFile[], { runtime, maxConfigs = 1, defaultNetwork }
   return usable.filter(({ config }) => !defaultNetwork || !config || config.name === defaultNetwork).slice(0, 1);
 }
 
+const configsIn = async (host: Host, folder: string): Promise<DirectoryEntry[]> =>
+  ((await host.directory(folder)) ?? []).filter(
+    ({ name, kind }) => kind !== 'directory' && /\.(conf|conflist|json)$/.test(name),
+  );
+
+async function otherFolder(host: Host): Promise<string | undefined> {
+  for (const folder of new Set(distributions.flatMap(({ cniConfigDirs }) => cniConfigDirs))) {
+    if ((await configsIn(host, folder).catch(() => [])).length > 0) return folder;
+  }
+  return undefined;
+}
+
 export const cniConfigs = defineFact(async (host, facts): Promise<Configs> => {
   const settings = await facts.get(runtimeSettings);
   const { configDir, runtime, pluginDirs } = settings;
-  const entries = ((await host.directory(configDir)) ?? []).filter(
-    ({ name, kind }) => kind !== 'directory' && /\.(conf|conflist|json)$/.test(name),
-  );
+  const entries = await configsIn(host, configDir);
   const read = await Promise.all(
     entries.map(({ name, kind }) => readFile(host, `${configDir}/${name}`, kind === 'symlink')),
   );
@@ -136,5 +150,6 @@ export const cniConfigs = defineFact(async (host, facts): Promise<Configs> => {
   const selected = select(files, settings);
   const unreadable = selected.find((file) => file.unreadable)?.unreadable;
   if (unreadable) throw new Error(unreadable);
-  return { settings, folderModifiedAt: (await host.status(configDir))?.modifiedAt, files, selected };
+  const elsewhere = entries.length === 0 ? await otherFolder(host) : undefined;
+  return { settings, folderModifiedAt: (await host.status(configDir))?.modifiedAt, elsewhere, files, selected };
 });

@@ -33,7 +33,8 @@ interface Sighting {
   leaving?: boolean;
 }
 
-async function fromCluster(facts: Facts): Promise<Sighting[] | undefined> {
+/** Each address of a live pod, by the runtime or else the API server. Missing when neither tells. */
+export const listedPods = defineFact(async (_, facts): Promise<(Sighting & { name: string })[] | undefined> => {
   const [pods, running] = await Promise.all([facts.ifKnown(ownPods), facts.ifKnown(sandboxes)]);
   if (!pods && !running) return undefined;
   const leaving = new Set(pods?.filter(({ deleting }) => deleting).map(({ uid }) => uid));
@@ -50,7 +51,7 @@ async function fromCluster(facts: Facts): Promise<Sighting[] | undefined> {
         leaving: leaving.has(uid),
       })),
     );
-}
+});
 
 /** Results outlive their pods after a crash, and veths do not. */
 async function fromResults(facts: Facts, veths: Map<string, Link>): Promise<Sighting[]> {
@@ -91,7 +92,7 @@ export const observedPods = defineFact(async (_, facts): Promise<LocalPod[]> => 
   const veths = new Map(
     all.filter(({ kind }) => kind === 'veth' || kind === 'netkit').map((link) => [link.name, link]),
   );
-  const listed = await fromCluster(facts);
+  const listed = await facts.get(listedPods);
   const onNode = [...(await fromResults(facts, veths)), ...(await fromRoutes(facts, veths))];
   const guessed = bridge && !listed && onNode.length === 0 ? await fromBridge(facts, bridge, all) : [];
 

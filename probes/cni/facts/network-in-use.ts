@@ -3,6 +3,7 @@ import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/links.ts';
 import type { Route } from '../../host/routing.ts';
 import { links } from '../../node/basics.ts';
+import { packetModel } from '../../node/packet-model.ts';
 import { type Dataplane, type Network, networks } from '../networks.ts';
 import { addressPlan } from './address-plan.ts';
 import { configInUse } from './config-in-use.ts';
@@ -50,7 +51,8 @@ export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> =
 });
 
 /** The routes that could lead to a pod: none that is local, link-local or a default. */
-export const podRoutes = defineFact(async (host): Promise<Route[]> => {
-  const routes = (await Promise.all(families.map((family) => host.routes(family)))).flat();
+export const podRoutes = defineFact(async (_, facts): Promise<Route[]> => {
+  const model = await facts.get(packetModel);
+  const routes = (await Promise.all(families.map((family) => model.routes(family)))).flat();
   return routes.filter(({ table, dst }) => table !== 'local' && !/\/0$|^fe80:|^ff00:|^169\.254\./.test(dst));
 });

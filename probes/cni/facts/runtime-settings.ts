@@ -138,3 +138,7 @@ export const runtimeSettings = defineFact(async (host, facts): Promise<RuntimeSe
     pluginDirs: (found.pluginDirs ?? [await usual(defaults.cniPluginDirs)]).map((folder) => resolve('/', folder)),
   };
 });
+
+export const networkCondition = defineFact(async (_, facts) =>
+  (await facts.get(runtimeStatus)).conditions.find(({ type }) => type === 'NetworkReady'),
+);

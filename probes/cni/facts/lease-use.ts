@@ -1,0 +1,83 @@
+import { familyOf, type Family, spanOf, toNumber } from '../../address.ts';
+import { defineFact, type Facts } from '../../facts.ts';
+import type { Dated, Lease } from '../../host/cni-files.ts';
+import { clock } from '../../node/basics.ts';
+import { ownPods } from '../../node/cluster.ts';
+import { kubeletSettings } from '../../node/kubelet.ts';
+import { listedSandboxes } from '../../node/runtime.ts';
+import { addressPlan, attachments, leases, type Range } from './address-plan.ts';
+
+// The kubelet gives up on creating a sandbox after four minutes.
+const CREATION_SECONDS = 300;
+const DEFAULT_MAX_PODS = 110;
+
+/** How full one of host-local's sets of ranges is. */
+export interface LeaseUse {
+  family: Family;
+  subnets: string[];
+  capacity: number;
+  leases: Dated<Lease>[];
+  /** Leases of sandboxes that are gone. Missing when the runtime cannot be asked. */
+  orphans?: Dated<Lease>[];
+}
+
+/** host-local leaves out the network's address, the gateway and IPv4's broadcast address. */
+function boundsOf({ subnet, start, end, gateway }: Range): { first: bigint; last: bigint; gateway: bigint } {
+  const span = spanOf(subnet);
+  return {
+    first: start === undefined ? span.first + 1n : toNumber(start),
+    last: end === undefined ? span.last - (span.family === 'ipv4' ? 1n : 0n) : toNumber(end),
+    gateway: toNumber(gateway),
+  };
+}
+
+export const maxPods = defineFact(
+  async (_, facts) => (await facts.ifKnown(kubeletSettings))?.maxPods.value ?? DEFAULT_MAX_PODS,
+);
+
+async function orphansAmong(facts: Facts, all: Dated<Lease>[]): Promise<Dated<Lease>[] | undefined> {
+  const known = (await facts.ifKnown(listedSandboxes))?.map(({ id }) => id);
+  if (!known) return undefined;
+  const ids = new Set(known);
+  const { now } = await facts.get(clock);
+  const unknown = all.filter(({ sandbox }) => !ids.has(sandbox));
+  // The runtime lists a sandbox only some time after its lease is written. Still, no more can be under way than there are pods.
+  const isYoung = ({ modifiedAt }: Dated<Lease>): boolean => now - modifiedAt < CREATION_SECONDS * 1000;
+  const waiting = (await facts.ifKnown(ownPods))?.filter(({ phase }) => phase === 'Pending').length;
+  if (unknown.filter(isYoung).length <= (waiting === undefined ? await facts.get(maxPods) : waiting * 2 + 2)) {
+    return unknown.filter((lease) => !isYoung(lease));
+  }
+  const attached = new Set((await facts.get(attachments)).map(({ sandbox }) => sandbox));
+  return unknown.filter((lease) => !isYoung(lease) || !attached.has(lease.sandbox));
+}
+
+export const leaseUse = defineFact(async (_, facts): Promise<LeaseUse[]> => {
+  const { rangeSets } = await facts.get(addressPlan);
+  const all = await facts.get(leases);
+  const uses = rangeSets.map(async (set): Promise<LeaseUse> => {
+    const bounds = set.map(boundsOf);
+    const sizes = bounds.map(
+      ({ first, last, gateway }) => Number(last - first) + (first <= gateway && gateway <= last ? 0 : 1),
+    );
+    const family = familyOf(set[0]?.subnet ?? '');
+    const inside = all.filter(({ address }) => {
+      const number = toNumber(address);
+      return (
+        familyOf(address) === family &&
+        bounds.some(({ first, last, gateway }) => first <= number && number <= last && number !== gateway)
+      );
+    });
+    const capacity = Math.max(
+      0,
+      sizes.reduce((sum, size) => sum + size, 0),
+    );
+    return {
+      family,
+      subnets: set.map(({ subnet }) => subnet),
+      capacity,
+      leases: inside,
+      orphans: await orphansAmong(facts, inside),
+    };
+  });
+  return Promise.all(uses);
+});
