@@ -1,5 +1,6 @@
 import { Command, CommanderError, Option } from 'commander';
 import { BadInput, codeOf, messageOf } from '../probes/errors.ts';
+import { hasStuckRead } from '../probes/host/disk.ts';
 import { flagHelp, type FlagName, flagOf, repeatable } from './flags.ts';
 import { type Options, resolveOptions } from './options.ts';
 import { printable } from './terminal.ts';
@@ -39,6 +40,18 @@ const commands: CommandEntry[] = [
     help: 'say what a check means, or which checks explain an error; also reads standard input',
     flags: ['output'],
     run: async (options, words) => (await import('./commands/explain.ts')).explain(words, options),
+  },
+  {
+    usage: 'trace',
+    help: "follow one packet through the node's rules and routes, without sending it",
+    flags: ['src', 'dst', 'proto', 'sport', 'dport', 'in', 'out', 'rules', 'output', 'from'],
+    run: async (options) => (await import('./commands/trace.ts')).trace(options),
+  },
+  {
+    usage: 'image <archive>',
+    help: 'check a docker save or OCI archive, for every platform in it; exits as check does',
+    flags: ['output', 'verbose'],
+    run: async (options, [archive = '']) => (await import('./commands/image.ts')).image(archive, options),
   },
   {
     usage: 'diff <a> <b>',
@@ -104,5 +117,7 @@ export async function run(args: string[]): Promise<void> {
   // A reader that has seen enough, such as head, is no fault.
   if (lost && codeOf(lost) !== 'EPIPE')
     process.exit(complain(new BadInput(`cannot write the output: ${lost.message}`)));
+  // Node waits for its threads before it exits, and only a signal ends one that is stuck on a dead mount.
+  if (hasStuckRead()) process.kill(process.pid, 'SIGKILL');
   process.exit(exitCode);
 }

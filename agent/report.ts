@@ -39,7 +39,7 @@ export const reportSchema = z
     checkedAt: time,
     status: z.enum(statuses).describe('The first that holds. unknown: a check erred, or the report is stale'),
     stale: z.boolean().optional().describe('The agent has missed its cycles, so this is old news'),
-    notice: z.string().optional().describe('Set when the machine is not a Kubernetes node'),
+    notice: z.string().optional().describe('That the machine is not a Kubernetes node, or what an archive held'),
     agentVersion: z.string(),
     host: z
       .object({

@@ -1,6 +1,7 @@
 import { BadInput } from '../../probes/errors.ts';
 import { type Recording, recordingMachine } from '../../probes/host/recording.ts';
 import { readGauge } from '../../probes/inspect.ts';
+import { readEverything } from '../../probes/packet/model.ts';
 import { checks, gauges, outlines } from '../../probes/registry.ts';
 import { assemble } from '../assemble.ts';
 import { openContext } from '../context.ts';
@@ -19,10 +20,14 @@ export async function snapshot(file: string, options: Options): Promise<number> 
   const recording: Recording = { baseline: {}, main: {} };
   const context = { ...live, machine: recordingMachine(live.machine, recording) };
 
-  const observation = await withFacts(context, { memory: await sampleCounters(context) }, async (facts) => {
+  const observation = await withFacts(context, { memory: await sampleCounters(context) }, async (facts, host) => {
     const seen = await observe(facts, checks);
     // Also ask for all that the other commands will want from the replay.
-    await Promise.allSettled([...gauges.map((it) => readGauge(it, facts)), ...outlines.map((it) => it.lines(facts))]);
+    await Promise.allSettled([
+      readEverything(host),
+      ...gauges.map((it) => readGauge(it, facts)),
+      ...outlines.map((it) => it.lines(facts)),
+    ]);
     return seen;
   });
   await writeSnapshot(file, { settings: context.settings, recording });

@@ -3,7 +3,7 @@ import { lstat, open, readdir, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { getSystemErrorMap } from 'node:util';
 import { codeOf, messageOf } from '../errors.ts';
-import { within } from './clock.ts';
+import { stopwatch, within } from './clock.ts';
 
 const TIMEOUT_SECONDS = 5;
 const MAX_FILE_BYTES = 4 * 2 ** 20;
@@ -12,19 +12,23 @@ const CHUNK_BYTES = 16 * 1024;
 
 // A call that is stuck on a dead mount cannot be cancelled and holds one of libuv's few threads.
 // Later callers wait for the same call instead of losing another thread to it.
-const outstanding = new Map<string, Promise<unknown>>();
+const outstanding = new Map<string, { work: Promise<unknown>; age: () => number }>();
 
 export function once<T>(key: string, start: () => Promise<T>): Promise<T> {
   // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- the key names the operation, and so its type
-  const running = outstanding.get(key) as Promise<T> | undefined;
+  const running = outstanding.get(key)?.work as Promise<T> | undefined;
   if (running) return running;
   const work = within(
     TIMEOUT_SECONDS,
     'the read',
     start().finally(() => outstanding.delete(key)),
   );
-  outstanding.set(key, work);
+  outstanding.set(key, { work, age: stopwatch() });
   return work;
+}
+
+export function hasStuckRead(): boolean {
+  return [...outstanding.values()].some(({ age }) => age() >= TIMEOUT_SECONDS);
 }
 
 /** The system's own words for an error, without the path that Node adds. */

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what the tests run against: Debian packages, and Kubernetes from conda-forge.
-# It starts and enables no service, and does nothing when all is in place.
+# With --bench, also what the benchmarks need. It starts and enables no service, and does nothing when all is in place.
 set -euo pipefail
 
 packages=(
@@ -8,7 +8,8 @@ packages=(
   containerd runc containernetworking-plugins buildah busybox-static debootstrap debian-archive-keyring
   firewalld ufw dbus dnsmasq-base prometheus chromium
 )
-services=(containerd firewalld ufw prometheus)
+[ "${1:-}" != --bench ] || packages+=(time wrk prometheus-node-exporter)
+services=(containerd firewalld ufw prometheus prometheus-node-exporter)
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns kubernetes-helm actionlint)
 cache=${NODENET_LAB_CACHE:-/var/cache/nodenet-lab}
 

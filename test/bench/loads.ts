@@ -1,0 +1,39 @@
+// Large nodes, on the real kernel.
+import { createHash } from 'node:crypto';
+import { addressAt } from '../../probes/address.ts';
+import { rejectForwarding } from '../lab/incidents.ts';
+import { iptablesServices, nftServices } from '../lab/node-services.ts';
+import { stageNode } from '../lab/node.ts';
+
+export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
+
+const scrambled = (text) => createHash('sha256').update(text).digest('hex');
+
+/** A staged node with this many more Services, of five endpoints each. The chains' names are hashes, in no order. */
+export async function nodeWithServices(t, proxy, count) {
+  const lab = await stageNode(t, { proxy, kubelet: 'https', files: { '/etc/resolv.conf': 'nameserver 10.77.0.1\n' } });
+  const more = times(count, (index) => ({
+    name: `team-${index % 97}/service-${index}:http`,
+    address: addressAt('10.96.0.0/16', 256 + index),
+    protocol: 'tcp',
+    port: 80,
+    endpoints: times(5, (endpoint) => [addressAt('10.244.0.0/16', 1024 + index * 5 + endpoint), 8080]),
+  }));
+  const services = [...lab.services, ...more].sort((a, b) => scrambled(a.name).localeCompare(scrambled(b.name)));
+  if (proxy === 'nftables') {
+    await lab.node.sh('nft flush ruleset; nft -f -', { input: nftServices(services, lab.ip.clusterCidr) });
+  } else {
+    await lab.node.exec([`${proxy}-restore`], { input: iptablesServices(services, lab.ip.clusterCidr) });
+  }
+  return lab;
+}
+
+/** A figure means nothing unless the agent, under that load, passes the healthy node and finds a planted fault. */
+export async function proveSight(lab) {
+  const healthy = await lab.check();
+  const undo = await rejectForwarding(lab.node, lab.iptables);
+  const broken = await lab.check();
+  await undo();
+  if (healthy.status !== 'ok') throw new Error(`the healthy node is not ok: ${JSON.stringify(healthy)}`);
+  if (broken.findings[0]?.check !== 'firewall.blocked-flow') throw new Error('the planted fault was not found');
+}

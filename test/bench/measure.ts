@@ -1,0 +1,91 @@
+// CPU and memory of a program together with its children.
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { eventually, nodenetCommand } from '../lab/namespace.ts';
+
+const TICKS_PER_SECOND = 100;
+const SAMPLE_MS = 5;
+
+/** As the image runs it. */
+export const env = {
+  NODE_OPTIONS: /NODE_OPTIONS=("[^"]*"|\S+)/.exec(readFileSync('Dockerfile', 'utf8'))[1].replaceAll('"', ''),
+};
+
+export const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+
+/** The median CPU seconds of three runs, and the peak MiB of the largest single process. */
+export async function timed(where, command) {
+  const runs = [];
+  for (let count = 0; count < 3; count++) {
+    const { stderr } = await where.start(['/usr/bin/time', '-f', '%U %S %M', ...command], { env, stdout: 'ignore' });
+    const [user, system, kib] = stderr.split('\n').at(-1).split(' ').map(Number);
+    runs.push({ cpu: user + system, mib: kib / 1024 });
+  }
+  return { cpu: median(runs.map(({ cpu }) => cpu)), mib: Math.max(...runs.map(({ mib }) => mib)) };
+}
+
+export const timedCheck = (where, ...args) => timed(where, [...nodenetCommand, 'check', ...args]);
+
+function proc(pid, file) {
+  try {
+    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+export const childrenOf = (pid) => proc(pid, `task/${pid}/children`).split(' ').filter(Boolean);
+const residentMib = (pid) => Number(/^VmRSS:\s*(\d+)/m.exec(proc(pid, 'status'))?.[1] ?? 0) / 1024;
+
+/** Its own time, and that of the children that it has waited for. */
+function cpuSeconds(pid) {
+  const fields = proc(pid, 'stat').split(') ')[1].split(' ');
+  return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / TICKS_PER_SECOND;
+}
+
+/** Until it has run its program, a child shows its parent's memory. */
+function treeMib(pid) {
+  const tools = childrenOf(pid).filter((child) => proc(child, 'comm') !== proc(pid, 'comm'));
+  return tools.reduce((sum, child) => sum + residentMib(child), residentMib(pid));
+}
+
+const descendants = (pid) => childrenOf(pid).flatMap((child) => [child, ...descendants(child)]);
+
+/** The one agent that this process has started, in `where`. */
+export async function watch(where) {
+  const get = (path) => where.sh(`curl -sf http://127.0.0.1:20260${path}`);
+  const lastCycle = async () => /^nodenet_last_cycle.* (.+)/m.exec(await get('/metrics'))[1];
+  await eventually('the first cycle', lastCycle, 120);
+  const pid = descendants(process.pid).find((it) =>
+    proc(it, 'cmdline').startsWith([...nodenetCommand, 'serve'].join('\0')),
+  );
+
+  async function cycles(count, pollMs = 500) {
+    for (const seen = new Set(); seen.add(await lastCycle()).size <= count;) await sleep(pollMs);
+  }
+  return {
+    pid,
+    get,
+    cycles,
+    /** Per cycle, after two to warm up. The interval must be well over a second. */
+    async steady(count) {
+      await cycles(2);
+      const [cpu, start] = [cpuSeconds(pid), performance.now()];
+      let mib = 0;
+      const sampler = setInterval(() => (mib = Math.max(mib, treeMib(pid))), SAMPLE_MS);
+      await cycles(count);
+      clearInterval(sampler);
+      const used = cpuSeconds(pid) - cpu;
+      return { cpu: used / count, millicores: (1e6 * used) / (performance.now() - start), mib };
+    },
+    async stop() {
+      process.kill(Number(pid));
+      await eventually('the agent to end', () => !proc(pid, 'cmdline'));
+    },
+  };
+}
+
+export function serve(lab, interval, moreEnv = {}) {
+  lab.node.nodenet(['serve', '--host-root', lab.root, '--interval', interval], { env: { ...env, ...moreEnv } });
+  return watch(lab.node);
+}
