@@ -60,10 +60,11 @@ export const blockedFlow = defineCheck({
     'reject-with icmp-host-prohibited',
   ],
   async run(facts) {
-    const { results, blockages, limits } = await facts.get(tracedFlows);
+    const { results, blockages, limits, gaps } = await facts.get(tracedFlows);
     const open = results.flatMap(({ flow, unknown }) =>
       unknown === undefined ? [] : [`cannot tell whether ${flowLabel(flow)} passes: ${unknown}`],
     );
+    open.push(...gaps);
     const problems = blockages.flatMap(problemOf);
     return open.length > 0 || limits.length === 0 ? partly(problems, open) : { problems, passed: limits.join('; ') };
   },

@@ -1,5 +1,5 @@
 import { contains } from '../address.ts';
-import type { PodNetwork } from '../cni/facts/pod-network.ts';
+import type { PodNetwork, RemoteSubnet } from '../cni/facts/pod-network.ts';
 import type { Link } from '../host/links.ts';
 import { type Branch, describe } from '../packet/branch.ts';
 import { routeText } from '../packet/routing.ts';
@@ -13,6 +13,7 @@ const DNAT_PRIORITY = -100;
 export interface Ground {
   network: PodNetwork;
   links: Link[];
+  remoteOf: (address: string) => RemoteSubnet | undefined;
 }
 
 function causeOfVerdict({ decidedBy, packet }: Branch): FlowCause {
@@ -42,11 +43,11 @@ function isUntranslated({ to }: Flow, { rewrites, verdict, fate, base }: Branch)
   return base !== undefined && (['forward', 'postrouting'].includes(base.hook) || base.priority > DNAT_PRIORITY);
 }
 
-function leadsAstray({ network, links }: Ground, { packet: { dst, out }, fate, route }: Branch): boolean {
+function leadsAstray({ network, links, remoteOf }: Ground, { packet: { dst, out }, fate, route }: Branch): boolean {
   if (fate !== 'left') return false;
   const pod = network.pods.find(({ address }) => address === dst);
   if (pod) return out !== pod.device && out !== pod.port;
-  const remote = network.remotes.find(({ subnet }) => contains(subnet, dst));
+  const remote = remoteOf(dst);
   // Calico keeps the routes of its WireGuard link in a table of their own, ahead of the usual ones.
   if (remote?.device !== undefined && route?.dst !== remote.subnet) {
     return out !== remote.device && !network.tunnels.some(({ link }) => link.name === out);

@@ -87,13 +87,15 @@ async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: E
   return address === undefined ? [] : [await around.locate('peer node', address, false)];
 }
 
-/** Between this node and the others: the tunnel's outer packets, and the ports that other nodes call. */
-export async function peerFlows(host: Host, facts: Facts, around: Surroundings): Promise<Flow[]> {
-  const { node, family } = around;
-  const peers = await Promise.all(around.peers.slice(0, MAX_PEERS).map((it) => around.locate('peer node', it, true)));
+const somePeers = (around: Surroundings): Promise<End[]> =>
+  Promise.all(around.peers.slice(0, MAX_PEERS).map((address) => around.locate('peer node', address, true)));
 
+/** The outer packets of the pod network's tunnels, in and out. */
+export async function tunnelFlows(facts: Facts, around: Surroundings): Promise<Flow[]> {
+  const { node, family } = around;
+  const peers = await somePeers(around);
   const tunnels = (await facts.get(podNetwork)).tunnels.filter((tunnel) => tunnel.family === family);
-  const outer = tunnels.flatMap(({ link, protocol, port }) => {
+  return tunnels.flatMap(({ link, protocol, port }) => {
     const address = link.tunnel?.local;
     const own = address !== undefined && around.local.has(address) ? { ...node, address, observed: true } : node;
     const flow = (from: End, to: End): Flow => ({
@@ -106,8 +108,12 @@ export async function peerFlows(host: Host, facts: Facts, around: Surroundings):
     });
     return peers.flatMap((peer) => [flow(peer, own), flow(own, peer)]);
   });
+}
 
-  const open = await facts.get(listeners);
+/** To the ports that other nodes call, where this one listens on them. */
+export async function listenerFlows(host: Host, facts: Facts, around: Surroundings): Promise<Flow[]> {
+  const { node, family } = around;
+  const [peers, open] = await Promise.all([somePeers(around), facts.get(listeners)]);
   const anywhere = ['*', family === 'ipv4' ? '0.0.0.0' : '::', node.address];
   const listens = (port: number): boolean =>
     open.some((it) => it.protocol === 'tcp' && it.port === port && anywhere.includes(it.address));
@@ -115,7 +121,6 @@ export async function peerFlows(host: Host, facts: Facts, around: Surroundings):
     callers.map((from) => ({ kind, from, to: { ...to, name }, protocol: 'tcp', port, anySource: !from.observed }));
   const apiServer = around.apiServers.find(({ address, port }) => around.local.has(address) && listens(port));
   return [
-    ...outer,
     ...(listens(BGP_PORT) ? calls('bgp', 'BGP', BGP_PORT, await bgpPeers(host, facts, around, peers)) : []),
     ...(listens(TYPHA_PORT) ? calls('typha', 'Typha', TYPHA_PORT, peers) : []),
     ...(apiServer ? calls('api-server', 'the API server', apiServer.port, peers, { ...node, ...apiServer }) : []),

@@ -1,41 +1,14 @@
-import { bitsOf, contains, familyOf, networkOf, overlaps, spanOf, addressOf } from '../address.ts';
-import type { PodNetwork } from '../cni/facts/pod-network.ts';
+import { contains } from '../address.ts';
 import type { Selector } from '../packet/rule.ts';
 import type { Surroundings } from './facts/surroundings.ts';
 import type { FlowKind } from './flow.ts';
 import type { Stop } from './follow.ts';
 
 const MAX_LISTED_PEERS = 4;
-/** The widest range that is taken for a cluster's when nothing names it. */
-const WIDEST_PREFIX = { ipv4: 12, ipv6: 40 };
 const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server'];
 
 /** Packets to let through. */
 export type Accept = Pick<Selector, 'src' | 'dst' | 'protocol' | 'sport' | 'dport'> & { established?: boolean };
-
-/** The smallest network that holds all of these. */
-function covering([first, ...others]: string[]): string | undefined {
-  if (first === undefined) return undefined;
-  const family = familyOf(first);
-  const start = spanOf(first).first;
-  const differing = [first, ...others]
-    .map(spanOf)
-    .reduce((bits, it) => bits | (it.first ^ start) | (it.last ^ start), 0n);
-  const prefix = bitsOf(family) - (differing === 0n ? 0 : differing.toString(2).length);
-  return prefix >= WIDEST_PREFIX[family] ? networkOf(`${addressOf(first)}/${prefix}`) : undefined;
-}
-
-/** The range of the pods that `address` is one of. Pods come and go, so a rule for one of them would not last. */
-export function podRangeOf(network: PodNetwork, around: Surroundings, address: string): string | undefined {
-  const { subnets, remotes, pods } = network;
-  const { lan, family, clusterRanges } = around;
-  const parts = [...subnets, ...remotes.map(({ subnet }) => subnet), ...pods.map((pod) => pod.address)];
-  const own = parts.filter((part) => familyOf(part) === family);
-  if (![...clusterRanges, ...own].some((range) => contains(range, address))) return undefined;
-  const whole = covering(own);
-  const guessed = whole !== undefined && !overlaps(whole, lan) ? [whole] : [];
-  return [...clusterRanges, ...guessed, ...subnets, lan, ...own].find((range) => contains(range, address));
-}
 
 /** The other nodes: one by one where they are few, else by the network that they share with this one. */
 function peerRanges({ peers, lan }: Surroundings, address: string): string[] {
@@ -45,11 +18,11 @@ function peerRanges({ peers, lan }: Surroundings, address: string): string[] {
 }
 
 /** What must be let through where a packet was stopped, for its flow and all those like it. */
-export function acceptsFor(network: PodNetwork, around: Surroundings, { flow, leg, branch, tracked }: Stop): Accept[] {
+export function acceptsFor(around: Surroundings, { flow, leg, branch, tracked }: Stop): Accept[] {
   const { src, dst, protocol, sport, dport } = branch.packet;
   const hook = branch.base?.hook;
   const podRange = (address: string): string | undefined =>
-    around.local.has(address) ? undefined : podRangeOf(network, around, address);
+    around.local.has(address) ? undefined : around.podRangeOf(address);
   const widen = (address: string): string[] =>
     betweenNodes.includes(flow.kind) && !around.local.has(address)
       ? peerRanges(around, address)

@@ -8,9 +8,9 @@ interface Reached {
   selector: Pick<Selector, 'dst' | 'protocol' | 'dport'>;
 }
 
-// kube-proxy's chains are thousands, and lead to a Service's endpoints only.
+// kube-proxy's chains are thousands, and lead to a Service's endpoints only. portmap's lead to pods.
 const isServiceChain = ({ table }: Table, chain: string): boolean =>
-  table === 'kube-proxy' || chain === 'KUBE-SERVICES';
+  table === 'kube-proxy' || ['KUBE-SERVICES', 'CNI-HOSTPORT-DNAT'].includes(chain);
 
 async function walk(table: Table, chain: string, outer: Reached['selector'], seen: Set<string>): Promise<Reached[]> {
   if (seen.has(chain) || isServiceChain(table, chain)) return [];

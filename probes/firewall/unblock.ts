@@ -8,7 +8,7 @@ import type { Ground } from './causes.ts';
 import type { Surroundings } from './facts/surroundings.ts';
 import type { Blockage, Flow } from './flow.ts';
 import { follow, type Outcome, type Stop } from './follow.ts';
-import { acceptsFor, podRangeOf } from './openings.ts';
+import { acceptsFor } from './openings.ts';
 import { ownerOf } from './owners/owner-of.ts';
 import { type Need, Repair } from './repair.ts';
 
@@ -31,7 +31,7 @@ export interface Unblocked {
   finally: Map<Flow, Outcome>;
 }
 
-async function needsOf({ model, network, families }: Scene, stop: Stop): Promise<Need[]> {
+async function needsOf({ model, families }: Scene, stop: Stop): Promise<Need[]> {
   const { branch } = stop;
   const { base, decidedBy, packet } = branch;
   const family = familyOf(packet.dst);
@@ -39,8 +39,8 @@ async function needsOf({ model, network, families }: Scene, stop: Stop): Promise
   const table = (await model.tables(family)).find((it) => base && sameTable(it, base));
   if (!base || !table || !around) return [];
   const rule = decidedBy.kind === 'rule' ? decidedBy.rule : undefined;
-  const site = { family, table, base, rule, branch, podSource: podRangeOf(network, around, packet.src) };
-  return acceptsFor(network, around, stop).map((accept) => ({ site, accept }));
+  const site = { family, table, base, rule, branch, podSource: around.podRangeOf(packet.src) };
+  return acceptsFor(around, stop).map((accept) => ({ site, accept }));
 }
 
 function titleOf({ branch: { decidedBy, base, verdict } }: Stop): string {

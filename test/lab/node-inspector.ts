@@ -1,5 +1,7 @@
 // Runs in a staged node, and answers each line of JSON with one pass of the firewall check. It spares each case of a
 // table the start of a process. `host` replaces Host methods, for what cannot be staged: the API server, other programs.
+// `betweenReadings` is a shell line that runs when the check starts to read the rules again.
+import { execSync } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { Facts } from '../../probes/facts.ts';
 import { blockedFlow } from '../../probes/firewall/blocked-flow.ts';
@@ -10,10 +12,13 @@ import { liveMachine } from '../../probes/host/live.ts';
 import { runCheck } from '../../probes/inspect.ts';
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const { hostRoot, settings = {}, host = {} } = JSON.parse(line);
+  const { hostRoot, settings = {}, host = {}, betweenReadings } = JSON.parse(line);
   const ended = new AbortController();
   const live = liveMachine({ hostRoot }).open(ended.signal);
-  const staged = hostFrom(async (method, args) => (method in host ? host[method] : callHost(live, method, args)));
+  const staged = hostFrom(async (method, args) => {
+    if (method === 'forgetFirewall' && betweenReadings) execSync(betweenReadings);
+    return method in host ? host[method] : callHost(live, method, args);
+  });
   const facts = new Facts(staged, settings);
   const result = await runCheck(blockedFlow, facts);
   const { results = [], blockages = [] } = (await facts.ifKnown(tracedFlows)) ?? {};

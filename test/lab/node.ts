@@ -4,6 +4,7 @@
 //   pod, secondPod ── node ── controlPlane (also the LAN and its gateway) ── peer ── peerPod (also the cluster DNS)
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
+import { serveKubelet } from '../kubelet/certificates.ts';
 import { scratch, writeTree } from './host.ts';
 import { connect, namespace } from './namespace.ts';
 import { iptablesServices, nftServices } from './node-services.ts';
@@ -133,7 +134,7 @@ function nodeFiles(ip, apiServer, routed, pods) {
  * - `proxy`: `iptables-nft`, `iptables-legacy`, `nftables` or `none`.
  * - `apiOnNode`: the API server runs on the node, so the way to it is INPUT and not FORWARD.
  * - `dns`: which pods are the cluster DNS's endpoints, out of `peerPod` and `secondPod`.
- * - `kubelet`: false leaves port 10250 free.
+ * - `kubelet`: true echoes on port 10250, `https` answers there as a kubelet does, and false leaves it free.
  * - `files`: more files for the host root.
  *
  * Every pod echoes on 8080/tcp, and on 53 over both protocols.
@@ -213,7 +214,7 @@ export async function stageNode(t, options = {}) {
 
   await Promise.all([
     listen(apiOnNode ? node : controlPlane, 'tcp:6443'),
-    kubelet && listen(node, 'tcp:10250'),
+    kubelet === 'https' ? serveKubelet(t, node) : kubelet && listen(node, 'tcp:10250'),
     ...[pod, secondPod, peerPod].map((space) => listen(space, 'tcp:8080', 'tcp:53', 'udp:53')),
   ]);
   const root = writeTree(scratch(t), { ...nodeFiles(ip, apiServer, routed, pods), ...files });

@@ -1,7 +1,9 @@
 import { podNetwork } from '../../cni/facts/pod-network.ts';
+import { messageOf } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import { serviceProxy } from '../../proxy/facts/service-proxy.ts';
-import { kubeletFlows, peerFlows } from '../host-flows.ts';
+import type { Flow } from '../flow.ts';
+import { kubeletFlows, listenerFlows, tunnelFlows } from '../host-flows.ts';
 import { type Choices, ownFlow, podFlows, serviceFlows } from '../pod-flows.ts';
 import { surroundings } from './surroundings.ts';
 
@@ -9,6 +11,8 @@ export interface NeededFlows {
   flows: Choices[];
   /** What is left out, and why. */
   limits: string[];
+  /** Flows that could not be worked out, and why. */
+  gaps: string[];
 }
 
 const carriers = {
@@ -37,10 +41,19 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
     families.find(({ apiServers }) => apiServers.length > 0) ??
     families.find(({ node }) => node.observed) ??
     families[0];
+  // These need the list of sockets, and losing it must not hide a fault in the other flows.
+  const gaps: string[] = [];
+  const gap =
+    (what: string) =>
+    (error: unknown): Flow[] => {
+      gaps.push(`cannot tell ${what}: ${messageOf(error)}`);
+      return [];
+    };
   const perFamily = families.map(async (around) => {
     const single = await Promise.all([
-      around === primary ? kubeletFlows(host, facts, around) : [],
-      peerFlows(host, facts, around),
+      around === primary ? kubeletFlows(host, facts, around).catch(gap("the kubelet's callers")) : [],
+      tunnelFlows(facts, around),
+      listenerFlows(host, facts, around).catch(gap('which ports other nodes call')),
     ]);
     const ofPods = throughNetfilter ? await Promise.all([serviceFlows(facts, around), podFlows(facts, around)]) : [];
     const traceable = single
@@ -58,5 +71,5 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
       limits.push(`the flow "${own.name}" is not traced, because one of its ends is not here`);
     flows.push(...choices);
   }
-  return { flows: flows.filter((choices) => choices.length > 0), limits };
+  return { flows: flows.filter((choices) => choices.length > 0), limits, gaps };
 });

@@ -22,6 +22,7 @@ import { packetModel } from '../../node/packet-model.ts';
 import { routeTo } from '../../packet/routing.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../../proxy/facts/core-services.ts';
 import type { End } from '../flow.ts';
+import { podRangeFinder } from '../pod-ranges.ts';
 
 /** The addresses of one family between which the node's flows run. */
 export interface Surroundings {
@@ -35,8 +36,8 @@ export interface Surroundings {
   apiServers: { address: string; port: number; observed: boolean }[];
   /** The addresses of the other nodes. */
   peers: string[];
-  /** The cluster's pod ranges, as the CNI or kube-proxy's rules name them. */
-  clusterRanges: string[];
+  /** The range of the pods that an address is one of. */
+  podRangeOf(address: string): string | undefined;
   /** The pods to try, the best first. */
   pods: End[];
   /** A pod on another node, for each way that leads to one. */
@@ -135,6 +136,7 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
   const node = await readNodeAddress(facts, family, apiServers.map(({ address }) => address).slice(0, 1), network);
   const uplink = holderOf(all, node?.address);
   if (!node || !uplink) return [];
+  const lan = networkOf(uplink.addresses.find(({ cidr }) => addressOf(cidr) === node.address)?.cidr ?? node.address);
   const local = new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr))));
 
   async function locate(name: string, address: string, observed: boolean): Promise<End> {
@@ -159,10 +161,10 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
     {
       family,
       node,
-      lan: networkOf(uplink.addresses.find(({ cidr }) => addressOf(cidr) === node.address)?.cidr ?? node.address),
+      lan,
       local,
       apiServers,
-      clusterRanges: [...network.clusterRanges, ...proxyRanges].filter(inFamily),
+      podRangeOf: podRangeFinder(network, proxyRanges, lan),
       peers: unique(await readPeers(host, facts, network), family).filter((address) => !local.has(address)),
       pods: pods.map(({ address, observed, device, port }) => ({
         name: 'pod',

@@ -8,20 +8,19 @@ import { withAssumedPods } from '../assumed-pods.ts';
 import type { Blockage, Failure, FlowCause, FlowKind, FlowResult } from '../flow.ts';
 import { follow, type Outcome, TIMEOUT } from '../follow.ts';
 import type { Choices } from '../pod-flows.ts';
+import { rangeFinder } from '../range-finder.ts';
 import { limitedOpening } from '../reachable-rules.ts';
 import { type MendedBlockage, type Scene, unblock } from '../unblock.ts';
-import { neededFlows } from './needed-flows.ts';
+import { type NeededFlows, neededFlows } from './needed-flows.ts';
 import { surroundings } from './surroundings.ts';
 
 /** How many pods a flow must fail for, before the fault is taken to be every pod's. */
 const WITNESSES = 3;
 
-export interface TracedFlows {
+export interface TracedFlows extends Omit<NeededFlows, 'flows'> {
   results: FlowResult[];
   /** One for each cause, seen on two readings of the node. */
   blockages: MendedBlockage[];
-  /** What was not traced, and why. */
-  limits: string[];
 }
 
 export function blockagesOf({ blockages }: TracedFlows, kind: FlowCause['kind']): Blockage[] {
@@ -104,15 +103,16 @@ function carriedFailures(
 
 /** Every flow that the node must carry, walked through its rules and routes. `Absent` on a machine that is not a node. */
 export const tracedFlows = defineFact(async (host, facts): Promise<TracedFlows> => {
-  const { flows, limits } = await facts.get(neededFlows);
+  const { flows, limits, gaps } = await facts.get(neededFlows);
   const [network, families, live] = await Promise.all([
     facts.get(podNetwork),
     facts.get(surroundings),
     facts.get(packetModel),
   ]);
+  const remoteOf = rangeFinder(network.remotes, ({ subnet }) => subnet);
   const sceneOf = async (reading: Model): Promise<Scene> => {
     const model = await withAssumedPods(reading, network.pods);
-    return { host, network, families, model, links: await model.links() };
+    return { host, network, families, remoteOf, model, links: await model.links() };
   };
 
   const first = await sceneOf(live);
@@ -142,5 +142,5 @@ export const tracedFlows = defineFact(async (host, facts): Promise<TracedFlows> 
       unknown: outcome.unknown ?? mended(outcome).unknown,
     };
   });
-  return { results, blockages, limits };
+  return { results, blockages, limits, gaps };
 });

@@ -4,7 +4,7 @@ import { type Method, opening, type Opening, type Owner, type Site } from './own
 
 // The nftables backend puts the table's name before each chain's, and the iptables backend does not.
 const zoneJump =
-  /\b(?:jump|goto|-j|-g) (?:filter_)?(?:IN|FWD|FWDI)_(?!policy_)([\w+/-]+?)(?<!_(?:pre|log|deny|allow|post))$/;
+  /(?:jump|goto|-j|-g) (?:filter_)?(?:IN|FWD|FWDI)_(?!policy_)([\w+/-]+?)(?<!_(?:pre|log|deny|allow|post))$/;
 const dispatchChain = /^(filter_)?(INPUT|FORWARD|OUTPUT)(_IN)?_(ZONES|POLICIES(_pre)?)$/;
 const prefixOf = ({ table }: Site): string => (table.store === 'nftables' ? 'filter_' : '');
 
@@ -118,7 +118,8 @@ const ownPolicy: Method = {
       commands: [
         sh`firewall-cmd --permanent --new-policy=${tag}`,
         `${policy} --set-priority=-32768`,
-        policy + sh` --add-ingress-zone=${ingress} --add-egress-zone=${egress}`,
+        policy + sh` --add-ingress-zone=${ingress}`,
+        policy + sh` --add-egress-zone=${egress}`,
         ...openings.map((it) => policy + sh` --add-rich-rule=${richRule(it)}`),
         'firewall-cmd --reload',
       ],

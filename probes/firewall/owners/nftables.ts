@@ -27,8 +27,7 @@ const verbOf = ({ before }: Opening): string => (before ? 'insert' : 'add');
 function keptIn(file: string, openings: Opening[], tag: string): Keeping {
   const lines = openings.map((it) => `${verbOf(it)} rule ${chainOf(it).join(' ')} ${ruleOf(it, tag)}`);
   return {
-    text: `The line under persist adds the same to ${file}.`,
-    // The file may not end in a newline.
+    text: `The lines under persist add the same to ${file}.`,
     persist: lines.map((line) => sh`sed -i --follow-symlinks ${`$a ${line}`} ${file}`),
     undo: [forgetLines(file, tag)],
   };
