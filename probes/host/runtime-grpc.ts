@@ -1,5 +1,6 @@
 import { type ClientHttp2Session, connect, type IncomingHttpHeaders } from 'node:http2';
 import { createConnection } from 'node:net';
+import { unescape } from 'node:querystring';
 import pLimit from 'p-limit';
 import protobuf from 'protobufjs';
 import type { z } from 'zod';
@@ -145,7 +146,7 @@ export class CriConnection {
         if (status === STATUS.ok || status === STATUS.notFound)
           resolve(Buffer.concat(chunks).subarray(FRAME_HEADER_BYTES));
         else if (status === STATUS.unimplemented) fail('it does not serve CRI v1; is its CRI plugin disabled?');
-        else fail(String(headers['grpc-message'] ?? 'it closed the call without an answer').slice(0, 300));
+        else fail(unescape(String(headers['grpc-message'] ?? 'it closed the call without an answer')).slice(0, 300));
       });
       stream.end(frame);
     });

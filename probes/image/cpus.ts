@@ -12,7 +12,7 @@ interface Cpu extends Pick<Elf, 'machine' | 'bits' | 'bigEndian'> {
 const cpus: Cpu[] = [
   { name: 'amd64', uname: /^x86_64$/, machine: 62, bits: 64, bigEndian: false, alsoRuns: '386' },
   { name: 'arm64', uname: /^(aarch64|armv8l)$/, machine: 183, bits: 64, bigEndian: false, alsoRuns: 'arm' },
-  { name: 'arm', uname: /^arm/, machine: 40, bits: 32, bigEndian: false },
+  { name: 'arm', uname: /^armv[5-7]/, machine: 40, bits: 32, bigEndian: false },
   { name: '386', uname: /^i\d86$/, machine: 3, bits: 32, bigEndian: false },
   { name: 'ppc64le', uname: /^ppc64le$/, machine: 21, bits: 64, bigEndian: false },
   { name: 'ppc64', uname: /^ppc64$/, machine: 21, bits: 64, bigEndian: true },

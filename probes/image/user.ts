@@ -54,7 +54,8 @@ function invalid({ image }: Use, part: Part): Flaw | undefined {
   const name = splitUser(image)[part];
   const outOfRange = isNumeric(name) && (Number(name) < 0 || Number(name) > MAX_ID);
   if (!outOfRange && !(part === 'group' && image.config.user.split(':').length > 2)) return undefined;
-  const containerdSays = outOfRange ? `invalid USER value' or 'uids and gids must be in range` : 'invalid USER value';
+  // Older containerd takes such a number for a name.
+  const containerdSays = outOfRange ? `invalid USER value' or '${parts[part].containerd}` : 'invalid USER value';
   return {
     part,
     what: outOfRange
@@ -86,10 +87,8 @@ function consequence(use: Use, flaw: Flaw, waitedLong: boolean): [Severity, stri
   }
   if (flaw.part === 'group')
     return ['info', `${who} is unharmed, as the kubelet ignores the group; Docker and ctr fail with ${direct}`];
-  const outOfRange = isNumeric(splitUser(use.image).user);
-  if (use.started) return outOfRange ? ['info', `${who} runs here; other runtimes fail with ${direct}`] : undefined;
   // The runtime looks the name up as it creates the container, so a pod that got further has set runAsUser.
-  if (use.created && !outOfRange) return undefined;
+  if (use.started || use.created) return undefined;
   // The runtime reads the image's own file even where a volume will cover it, but only a failure shows that for certain.
   const covered = use.mountPaths?.some((mount) => '/etc/passwd/'.startsWith(`${mount.replace(/\/$/, '')}/`));
   if (covered && use.pod?.waitingReason !== 'CreateContainerError') return undefined;

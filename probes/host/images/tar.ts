@@ -19,7 +19,6 @@ async function* buffers(stream: AsyncIterable<unknown>): AsyncGenerator<Buffer> 
 export async function* tarEntries(chunks: Chunks): AsyncGenerator<TarEntry> {
   const parser = extract();
   let allowed = MAX_GAP_MIB * 2 ** 20;
-  let failure: { error: unknown } | undefined;
   const closed = new Promise<void>((resolve) => parser.once('close', () => resolve()));
 
   async function feed(): Promise<void> {
@@ -34,8 +33,7 @@ export async function* tarEntries(chunks: Chunks): AsyncGenerator<TarEntry> {
     parser.end(undefined);
   }
   const feeding = feed().catch((error: unknown) => {
-    failure = { error };
-    parser.destroy(new Error('the input failed'));
+    parser.destroy(error instanceof Error ? error : new Error(String(error)));
   });
 
   try {
@@ -45,11 +43,8 @@ export async function* tarEntries(chunks: Chunks): AsyncGenerator<TarEntry> {
       yield { header: entry.header, offset: entry.offset, body };
       await body.skip(Infinity);
     }
-  } catch (error) {
-    throw failure ? failure.error : error;
   } finally {
     parser.destroy();
     await feeding;
   }
-  if (failure) throw failure.error;
 }
