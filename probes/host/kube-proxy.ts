@@ -3,7 +3,7 @@ import type { Family } from '../address.ts';
 import { codeOf, messageOf } from '../errors.ts';
 import type { Cycle } from './source.ts';
 
-const TIMEOUT_SECONDS = 2;
+const TIMEOUT_SECONDS = 4;
 // Where k3s embeds kube-proxy, the page also holds the API server's metrics.
 const MAX_BODY_BYTES = 32 * 2 ** 20;
 const LOG_TAIL_BYTES = 64 * 1024;

@@ -10,8 +10,9 @@ import { serviceRules } from './facts/service-rules.ts';
 import type { ServicePort } from './facts/service-set.ts';
 import { isNoEndpointsRule } from './no-endpoints-rule.ts';
 
+const proxyCauses = ['proxy.stale-endpoints', 'proxy.sync'];
 // The Service's pods may be unready because they run on this node, and it is broken.
-const causes = ['proxy.stale-endpoints', 'proxy.sync', 'firewall.blocked-flow', 'dns.loopback-resolver'];
+const podCauses = ['firewall.blocked-flow', 'dns.loopback-resolver'];
 
 function adviceFor(name: string, onlyElsewhere: boolean): string {
   if (onlyElsewhere) return 'Its internalTrafficPolicy is Local: get one of its pods ready on this node.';
@@ -67,7 +68,7 @@ export const noEndpoints = defineCheck({
         remedy: {
           text: `Leave the rule: it is no firewall fault, and goes by itself. ${adviceFor(name, onlyElsewhere)}`,
         },
-        explainedBy: causes.map((check) => ({ check })),
+        explainedBy: [...proxyCauses, ...(name === API_SERVICE ? [] : podCauses)].map((check) => ({ check })),
       };
     });
   },

@@ -1,134 +1,13 @@
-import { contains, familyOf, networkOf } from '../address.ts';
+import { contains, familyOf } from '../address.ts';
 import { defineCheck } from '../check.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
-import { isCalicoRoute } from '../cni/facts/remotes.ts';
 import type { Facts } from '../facts.ts';
 import type { Cause, Problem } from '../finding.ts';
 import { blockagesOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
 import type { Blockage } from '../firewall/flow.ts';
 import { addressEvidence, describeBlockage } from '../firewall/impact.ts';
-import type { Route } from '../host/routing.ts';
-import { packetModel } from '../node/packet-model.ts';
-import { type RouteAnswer, routeText, routeTo, routingRuleText } from '../packet/routing.ts';
-import { sh } from '../shell.ts';
-
-interface Diagnosis extends Pick<Problem, 'subject' | 'remedy'> {
-  /** Completed by " stops pods from …". */
-  fault: string;
-}
-
-/** A packet that cannot be routed, and the interface behind which its destination lies, where that is known. */
-interface Stuck {
-  dst: string;
-  src: string;
-  in?: string;
-  behind?: string;
-  ip: string[];
-}
-
-const ORIGIN = 'Then find what added it, such as a VPN client or a network manager, or it will be back.';
-
-/** What `ip route` takes to add or delete it. */
-const routeWords = (route: Route): string[] =>
-  routeText(route)
-    .split(' ')
-    .filter((word) => !/^(linkdown|dead)$/.test(word));
-
-function leadsThere({ type, device }: RouteAnswer, { behind }: Stuck): boolean {
-  return type === 'local' || (type === 'unicast' && (behind === undefined || device === behind));
-}
-
-/** The lookup as it would be without that route or rule. */
-async function without(
-  facts: Facts,
-  stuck: Stuck,
-  { route, rule }: Pick<RouteAnswer, 'route' | 'rule'>,
-): Promise<RouteAnswer> {
-  const model = await facts.get(packetModel);
-  return routeTo(
-    {
-      ...model,
-      routes: async (family) => (await model.routes(family)).filter((it) => it !== route),
-      routingRules: async (family) => (await model.routingRules(family)).filter((it) => it !== rule),
-    },
-    stuck,
-  );
-}
-
-async function missingRoute(facts: Facts, { dst, behind, ip }: Stuck): Promise<Diagnosis> {
-  const { subnets, pods, bridge, remotes } = await facts.get(podNetwork);
-  const pod = pods.find(({ address }) => address === dst);
-  if (pod) {
-    const onBridge =
-      bridge?.addresses.find(({ cidr }) => contains(cidr, dst))?.cidr ?? subnets.find((it) => contains(it, dst));
-    const prefix = pod.device === bridge?.name && onBridge !== undefined ? networkOf(onBridge) : dst;
-    const raise = pod.device === bridge?.name && !bridge.up ? [sh`ip link set ${pod.device} up`] : [];
-    return {
-      subject: `route to ${prefix}`,
-      fault: `The missing route to ${prefix} on ${pod.device}`,
-      remedy: {
-        text: 'Put the route back. If a network manager removed it, have it leave the pod network alone.',
-        commands: [...raise, sh`${ip} route replace ${prefix} dev ${pod.device}`],
-        undo: [sh`${ip} route del ${prefix} dev ${pod.device}`],
-      },
-    };
-  }
-  const remote = remotes.find(({ subnet }) => contains(subnet, dst))?.subnet;
-  const text = remote
-    ? "Restart the pod network's agent on this node, which writes the routes to other nodes."
-    : `Bring back the node's default route, or one to ${dst}${behind ? ` on ${behind}` : ''}: look at its link, DHCP lease and network manager.`;
-  return { subject: `route to ${remote ?? dst}`, fault: `The lack of a route to ${remote ?? dst}`, remedy: { text } };
-}
-
-async function diagnose(facts: Facts, stuck: Stuck, cause: Blockage['cause']): Promise<Diagnosis> {
-  const found = await routeTo(await facts.get(packetModel), stuck);
-  const { route, rule } = found;
-  const { dst, ip } = stuck;
-  if (leadsThere(found, stuck)) {
-    // A mark that the firewall sets, or a port, picks another table for this flow.
-    const text =
-      "Find the routing rule that picks this route (ip rule), and have it leave out the cluster's addresses.";
-    return { subject: cause.text, fault: `The route "${cause.text}"`, remedy: { text } };
-  }
-  const { subnets, clusterRanges } = await facts.get(podNetwork);
-  const byPolicy = rule && !(rule.action === 'lookup' && ['main', 'default'].includes(rule.table ?? ''));
-  if (byPolicy && leadsThere(await without(facts, stuck, { rule }), stuck)) {
-    const range = [...clusterRanges, ...subnets].find((it) => contains(it, dst)) ?? dst;
-    const exception = ['priority', String(rule.priority - 1), 'to', range, 'lookup', 'main'];
-    return {
-      subject: routingRuleText(rule),
-      fault: `The routing rule "${routingRuleText(rule)}"${route ? `, with its route "${routeText(route)}",` : ''}`,
-      remedy: {
-        text: `Let ${range} use the main table ahead of that rule. To keep it so, exclude it in whatever added the rule, such as a VPN client.`,
-        ...(rule.priority > 1 && {
-          commands: [sh`${ip} rule add ${exception}`],
-          undo: [sh`${ip} rule del ${exception}`],
-        }),
-      },
-    };
-  }
-  // Calico's blackhole for its own block only catches what a pod's missing route lets through.
-  const ownBlock = route && isCalicoRoute(route) && subnets.includes(route.dst);
-  const mends = route && !ownBlock && leadsThere(await without(facts, stuck, { route }), stuck);
-  if (route && (mends || (route.type !== 'unicast' && !ownBlock))) {
-    return {
-      subject: routeText(route),
-      fault: `The route "${routeText(route)}"`,
-      remedy: mends
-        ? {
-            text: `Delete that route. ${ORIGIN}`,
-            commands: [sh`${ip} route del ${routeWords(route)}`],
-            undo: [sh`${ip} route add ${routeWords(route)}`],
-          }
-        : { text: `Replace that route with one that leads to ${dst}. ${ORIGIN}` },
-    };
-  }
-  if (!route && rule) {
-    const text = `Delete that rule, and add a route to ${dst}. ${ORIGIN}`;
-    return { subject: routingRuleText(rule), fault: `The routing rule "${routingRuleText(rule)}"`, remedy: { text } };
-  }
-  return missingRoute(facts, stuck);
-}
+import { diagnose, type Diagnosis, type Stuck } from './diagnosis.ts';
+import { podRanges } from './facts/pod-ranges.ts';
 
 function stuckOf({ cause: { destination: dst }, failures: [failure] }: Blockage): Stuck {
   const { flow, leg } = failure ?? {};
@@ -142,14 +21,15 @@ function stuckOf({ cause: { destination: dst }, failures: [failure] }: Blockage)
   };
 }
 
-const causes: Cause[] = [
-  'route.pod-overlap',
-  'route.flannel-peers',
-  'cni.bridge-subnet',
-  'cni.calico-bgp',
-  'cni.calico-tunnel',
-  'cni.flannel-subnet',
-].map((check) => ({ check }));
+const peerRouteChecks = ['route.flannel-peers', 'cni.calico-bgp', 'cni.calico-tunnel', 'cni.flannel-subnet'];
+
+async function causesOf(facts: Facts, dst: string): Promise<Cause[]> {
+  const range = (await facts.get(podRanges)).find((it) => contains(it, dst));
+  if (range === undefined) return [];
+  const local = (await facts.get(podNetwork)).subnets.some((subnet) => contains(subnet, dst));
+  const checks = local ? ['cni.bridge-subnet'] : peerRouteChecks;
+  return [...checks.map((check) => ({ check })), { check: 'route.pod-overlap', subject: range }];
+}
 
 export const blockedFlow = defineCheck({
   id: 'route.blocked-flow',
@@ -179,17 +59,20 @@ export const blockedFlow = defineCheck({
         blockages: [...(known?.blockages ?? []), blockage],
       });
     }
-    return [...found.values()].map(({ diagnosis: { fault, ...diagnosis }, blockages }): Problem => {
-      const failures = blockages.flatMap((blockage) => blockage.failures);
-      const { harm, ...described } = describeBlockage(failures);
-      const seen = new Map(blockages.map(({ cause: { source, text } }) => [text, { source, text }]));
-      return {
-        ...described,
-        ...diagnosis,
-        summary: `${fault} stops ${harm}`,
-        evidence: [...seen.values(), addressEvidence(failures)],
-        explainedBy: causes,
-      };
-    });
+    const problems = [...found.values()].map(
+      async ({ diagnosis: { fault, ...diagnosis }, blockages }): Promise<Problem> => {
+        const failures = blockages.flatMap((blockage) => blockage.failures);
+        const { harm, ...described } = describeBlockage(failures);
+        const seen = new Map(blockages.map(({ cause: { source, text } }) => [text, { source, text }]));
+        return {
+          ...described,
+          ...diagnosis,
+          summary: `${fault} stops ${harm}`,
+          evidence: [...seen.values(), addressEvidence(failures)],
+          explainedBy: (await Promise.all(blockages.map(({ cause }) => causesOf(facts, cause.destination)))).flat(),
+        };
+      },
+    );
+    return Promise.all(problems);
   },
 });

@@ -64,7 +64,7 @@ export const flannelPeers = defineCheck({
     'DirectRouting, and backends that leave routing to the cloud',
     'old FDB entries beside the current ones',
   ],
-  symptoms: ['failed to add vxlanRoute', 'AddFDB failed', 'AddARP failed', 'flannel.1 … no route to host'],
+  symptoms: ['failed to add vxlanRoute', 'AddFDB failed', 'AddARP failed'],
   async run(facts) {
     const paths = await facts.get(flannelPaths);
     const { gaps, unconfirmed, failures } = await facts.get(flannelGaps);

@@ -1,0 +1,46 @@
+import t from 'tap';
+import { noEndpoints } from '../../probes/proxy/no-endpoints.ts';
+import { eventually } from '../lab/namespace.ts';
+import { dial, stageNode } from '../lab/node.ts';
+import { inspector } from './inspector.ts';
+import { coreServices, needsKubeProxy, service, startKubeProxy } from './kube-proxy.ts';
+
+t.setTimeout(600_000);
+
+for (const mode of ['iptables', 'nftables']) {
+  t.test(`the real kube-proxy in ${mode} mode`, { skip: needsKubeProxy(), timeout: 300_000 }, async (t) => {
+    const lab = await stageNode(t, { proxy: 'none' });
+    const node = inspector(lab.node, lab.root);
+    const other = service('shop/web', '10.96.0.20', [['', 'TCP', 80, 8080]], []);
+    const { publish } = await startKubeProxy(t, lab, { mode, objects: [...coreServices(lab.ip, []), ...other] });
+
+    t.equal(await dial(lab.pod, '10.96.0.10', 53), 'ECONNREFUSED');
+    const { findings } = await lab.check();
+    const about = findings.filter(({ check }) => /^(firewall|proxy|route)\./.test(check));
+    t.match(about, {
+      length: 1,
+      0: {
+        check: 'proxy.no-endpoints',
+        subject: 'kube-system/kube-dns',
+        severity: 'critical',
+        summary: 'The Service kube-system/kube-dns has no endpoints, so kube-proxy refuses connections to it',
+        impact: [/10.96.0.10:53\/udp fails with 'connection refused'/],
+        remedy: { text: /^Leave the rule.*kubectl get pods -n kube-system/, commands: { length: 0 } },
+      },
+    });
+
+    publish([...coreServices(lab.ip, [lab.ip.peerPod], { internalTrafficPolicy: 'Local' }), ...other]);
+    await eventually('the Local policy', async () =>
+      /no endpoints on this node/.test((await node.problems(noEndpoints))[0]?.summary),
+    );
+
+    publish([...coreServices(lab.ip), ...other]);
+    await eventually('an endpoint', async () => (await node.problems(noEndpoints)).length === 0);
+    const flows = [{ name: 'the shop', from: 'pod', to: '10.96.0.20', protocol: 'tcp', port: 80 }];
+    t.match(
+      await node.problems(noEndpoints, { settings: { flows } }),
+      [{ subject: 'shop/web' }],
+      "one of the operator's flows",
+    );
+  });
+}

@@ -1,0 +1,74 @@
+import t from 'tap';
+import { blockedFlow } from '../../probes/route/blocked-flow.ts';
+import { needsRoot } from '../lab/namespace.ts';
+import { dial, stageNode } from '../lab/node.ts';
+import { inspector, run } from '../proxy/inspector.ts';
+
+t.setTimeout(600_000);
+const options = { skip: needsRoot('iptables-nft'), timeout: 300_000 };
+
+for (const family of ['ipv4', 'ipv6']) {
+  t.test(`a bridged node, ${family}`, options, async (t) => {
+    const lab = await stageNode(t, { family });
+    const node = inspector(lab.node, lab.root);
+    const { ip } = lab;
+    const cmd = family === 'ipv4' ? 'ip' : 'ip -6';
+    const toApi = [lab.pod, ip.apiService, 443];
+    const toPod = [lab.node, ip.pod, 8080];
+
+    await lab.node.sh(`${cmd} route add blackhole ${ip.clusterCidr}
+      ${cmd} route add unreachable default table 7; ${cmd} rule add priority 70 fwmark 7 lookup 7`);
+    t.same(await node.problems(blockedFlow), [], 'a wider blackhole, and a table that no flow meets');
+    await lab.node.sh(`${cmd} route del blackhole ${ip.clusterCidr}`);
+
+    const faults = [
+      [
+        `${cmd} route add blackhole ${ip.controlPlane}`,
+        toApi,
+        /^The route "blackhole .*" stops pods from reaching the API server$/,
+      ],
+      [`${cmd} route add prohibit ${ip.controlPlane}`, toApi, /^The route "prohibit /],
+      [
+        `${cmd} rule add priority 90 to ${ip.controlPlane} unreachable`,
+        toApi,
+        /^The routing rule "90: from all to .* unreachable" stops/,
+      ],
+      [`${cmd} route del ${ip.podSubnet}`, toPod, new RegExp(`^The missing route to ${ip.podSubnet} on cni0 stops`)],
+      [`${cmd} route add ${ip.pod} via ${ip.controlPlane}`, toPod, /^The route ".* via .* dev eth0.*" stops/],
+      [
+        `${cmd} route add default via ${ip.controlPlane} table 52; ${cmd} rule add priority 5270 lookup 52`,
+        toPod,
+        /^The routing rule "5270: from all lookup 52", with its route "default via/,
+      ],
+    ];
+    for (const [script, flow, summary] of faults) {
+      await lab.node.sh(script);
+      t.not(await dial(...flow, { wait: 300 }), 'ok', script);
+      const problems = await node.problems(blockedFlow);
+      t.match(problems, { length: 1, 0: { summary } });
+      await run(lab.node, problems[0].remedy.commands);
+      t.same(await node.problems(blockedFlow), []);
+      t.equal(await dial(...flow), 'ok', 'the remedy works');
+    }
+  });
+}
+
+t.test('a routed node', options, async (t) => {
+  const lab = await stageNode(t, { network: 'routed' });
+  const node = inspector(lab.node, lab.root);
+  await lab.node.sh('ip route add blackhole 10.244.1.0/24 proto bird');
+  t.same(await node.problems(blockedFlow), [], "a blackhole like Calico's for its own block");
+
+  await lab.node.sh('ip route del 10.244.1.5');
+  const [lost] = await node.problems(blockedFlow);
+  t.same(
+    lost.remedy.commands,
+    ['ip route replace 10.244.1.5 dev cali0a'],
+    'the route is put back, and the blackhole stays',
+  );
+  await run(lab.node, lost.remedy.commands);
+  t.same(await node.problems(blockedFlow), []);
+
+  await lab.node.sh('ip route del default; ip route del 10.244.2.0/24');
+  t.match(await node.problems(blockedFlow), { length: 1, 0: { summary: /^The lack of a default route stops/ } });
+});
