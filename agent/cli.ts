@@ -1,9 +1,9 @@
 import { Command, CommanderError, Option } from 'commander';
-import { BadInput, codeOf, messageOf } from '../probes/errors.ts';
+import { BadInput, messageOf } from '../probes/errors.ts';
 import { hasStuckRead } from '../probes/host/disk.ts';
 import { flagHelp, type FlagName, flagOf, repeatable } from './flags.ts';
 import { type Options, resolveOptions } from './options.ts';
-import { printable } from './terminal.ts';
+import { delivered, printable } from './terminal.ts';
 import { version } from './version.ts';
 
 interface CommandEntry {
@@ -97,6 +97,7 @@ async function dispatch(args: string[]): Promise<number> {
     });
   }
   await program.parseAsync(args, { from: 'user' });
+  await delivered();
   return exitCode;
 }
 
@@ -109,14 +110,9 @@ function complain(error: unknown): number {
 
 /** Runs a command line, and ends the process with its exit code. */
 export async function run(args: string[]): Promise<void> {
-  process.stderr.on('error', () => undefined);
-  let lost: Error | undefined;
-  process.stdout.on('error', (error: Error) => (lost ??= error));
+  // A stream that is closed or full must not crash the process. Whoever writes to it learns of that by itself.
+  for (const stream of [process.stdout, process.stderr]) stream.on('error', () => undefined);
   const exitCode = await dispatch(args).catch(complain);
-  await new Promise((resolve) => process.stdout.write('', () => setImmediate(resolve)));
-  // A reader that has seen enough, such as head, is no fault.
-  if (lost && codeOf(lost) !== 'EPIPE')
-    process.exit(complain(new BadInput(`cannot write the output: ${lost.message}`)));
   // Node waits for its threads before it exits, and only a signal ends one that is stuck on a dead mount.
   if (hasStuckRead()) process.kill(process.pid, 'SIGKILL');
   process.exit(exitCode);

@@ -5,6 +5,7 @@ import { BadInput, codeOf } from '../probes/errors.ts';
 import { reasonOf } from '../probes/host/disk.ts';
 import { recording } from '../probes/host/recording.ts';
 import { decodeText, readInput } from './input.ts';
+import { output } from './terminal.ts';
 import { version } from './version.ts';
 
 const FORMAT = 'nodenet-snapshot';
@@ -96,7 +97,7 @@ export async function writeSnapshot(file: string, snapshot: Snapshot): Promise<v
     throw new BadInput(`this node's state is larger than a snapshot's limit of ${MAX_SNAPSHOT_MIB} MiB`);
   }
   const bytes = gzipSync(json);
-  if (file === '-') return void process.stdout.write(bytes);
+  if (file === '-') return output(bytes);
   await replaceFile(file, bytes).catch((cause: unknown) => {
     throw new BadInput(`cannot write ${file}: ${reasonOf(cause)}`, { cause });
   });

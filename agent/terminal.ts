@@ -1,4 +1,5 @@
 import picocolors from 'picocolors';
+import { BadInput, codeOf } from '../probes/errors.ts';
 
 const { NO_COLOR, FORCE_COLOR, TERM } = process.env;
 
@@ -20,9 +21,22 @@ export function toJson(value: unknown): string {
   return JSON.stringify(value, null, 2).replace(unsafe, (found) => (found === '\n' ? found : escaped(found)));
 }
 
+const writes: Promise<Error | null | undefined>[] = [];
+
+/** Writes a command's result to standard output. */
+export function output(content: string | Buffer): void {
+  writes.push(new Promise((resolve) => process.stdout.write(content, resolve)));
+}
+
+/** Waits for all output, and rejects if some was lost. A reader that has seen enough, such as head, is no loss. */
+export async function delivered(): Promise<void> {
+  const failure = (await Promise.all(writes)).find(Boolean);
+  if (failure && codeOf(failure) !== 'EPIPE') throw new BadInput(`cannot write the output: ${failure.message}`);
+}
+
 /** Writes lines that have already been made printable. */
 export function print(lines: string | string[]): void {
-  process.stdout.write(`${[lines].flat().join('\n')}\n`);
+  output(`${[lines].flat().join('\n')}\n`);
 }
 
 export function plural(count: number, noun: string): string {

@@ -1,4 +1,4 @@
-import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
+import { type Logger, pino, stdTimeFunctions } from 'pino';
 import { within } from '../../probes/host/clock.ts';
 import { Absent, messageOf } from '../../probes/errors.ts';
 import type { Change } from '../ledger.ts';
@@ -8,11 +8,15 @@ import { printable } from '../terminal.ts';
 
 const MAX_BACKLOG_BYTES = 2 ** 20;
 
+// A reader that is slow or gone, or a full disk, costs log lines and nothing else.
+// pino's own destination would retry such a write for ever when the process exits.
+function writeLine(line: string): void {
+  if (process.stdout.writableLength < MAX_BACKLOG_BYTES) process.stdout.write(`${printable(line.trimEnd())}\n`);
+}
+
 /** One JSON object a line. A state that lasts is logged when it starts and when it ends, not every cycle. */
 export class Log {
   readonly write: Logger;
-  // A reader that is slow or gone, or a full disk, costs log lines and nothing else.
-  readonly #output = destination({ sync: false, maxLength: MAX_BACKLOG_BYTES }).on('error', () => undefined);
   readonly #failing = new Set<string>();
   #blind = new Set<string>();
 
@@ -22,7 +26,7 @@ export class Log {
       timestamp: stdTimeFunctions.isoTime,
       formatters: { level: (level: string) => ({ level }) },
     };
-    this.write = pino(options, { write: (line) => void this.#output.write(`${printable(line.trimEnd())}\n`) });
+    this.write = pino(options, { write: writeLine });
   }
 
   cycle(report: Report, changes: Change[]): void {
@@ -52,7 +56,7 @@ export class Log {
   }
 
   async close(): Promise<void> {
-    const drained = new Promise((resolve) => this.#output.once('close', resolve).once('error', resolve).end());
+    const drained = new Promise((resolve) => process.stdout.write('', resolve));
     await within(1, 'writing the log', drained).catch(() => undefined);
   }
 }

@@ -6,7 +6,8 @@ import { nodenet } from '../lab/namespace.ts';
 t.setTimeout(120_000);
 const explains = (error) => matchSymptoms(error, checks).map(({ check }) => check.id);
 
-const nodename = 'stat /var/lib/calico/nodename: no such file or directory: check that the calico/node container is running and has mounted /var/lib/calico/';
+const nodename =
+  'stat /var/lib/calico/nodename: no such file or directory: check that the calico/node container is running and has mounted /var/lib/calico/';
 
 // Errors from public bug reports, each with the checks that must come first, in any order.
 const errors = [
@@ -19,7 +20,12 @@ const errors = [
   ['error dialing backend: dial tcp 10.240.0.4:10250: connect: connection refused', 'kubelet.port'],
   ['filter_FWD_public_REJECT: IN=flannel.1 OUT=cni0', 'firewall.blocked-flow'],
   ['[UFW BLOCK] IN=cali12ab OUT= SRC=10.1.0.3', 'firewall.blocked-flow'],
-  ['BIRD is not ready: BGP not established with 10.0.0.2', 'firewall.blocked-flow', 'cni.calico-bgp'],
+  [
+    'BIRD is not ready: BGP not established with 10.0.0.2',
+    'firewall.blocked-flow',
+    'cni.calico-address',
+    'cni.calico-bgp',
+  ],
   ["nslookup: can't resolve 'kubernetes.default.svc.cluster.local'", 'dns.dnsmasq-upstream'],
   ['linux spec user: unable to find group nobody: no matching entries in group file', 'image.user'],
   ['unable to find user app: no matching entries in passwd file', 'image.user'],
@@ -56,20 +62,41 @@ t.test('an error leads to its checks first, bare or inside a log line', async (t
 });
 
 t.test('every symptom leads to its own check', async (t) => {
-  const lost = checks.flatMap(({ id, symptoms }) => symptoms.filter((symptom) => !explains(symptom.replaceAll('…', ' x1 ')).includes(id)));
+  const lost = checks.flatMap(({ id, symptoms }) =>
+    symptoms.filter((symptom) => !explains(symptom.replaceAll('…', ' x1 ')).includes(id)),
+  );
   t.same(lost, []);
 });
 
 t.test('errors of other kinds lead nowhere', async (t) => {
-  for (const error of ['OOMKilled', '0/3 nodes are available: 3 Insufficient cpu.', 'I have no name!', 'TypeError: x is not a function']) {
+  for (const error of [
+    'OOMKilled',
+    '0/3 nodes are available: 3 Insufficient cpu.',
+    'I have no name!',
+    'TypeError: x is not a function',
+  ]) {
     t.same(explains(error), [], error);
   }
 });
 
 t.test('the command', async (t) => {
-  t.match(await nodenet(['explain', 'cni.calico-nodename']), { exitCode: 0, stdout: /^cni.calico-nodename: [^]*errors [^]*quiet on / });
-  t.match(await nodenet(['explain'], { input: nodename }), { exitCode: 0, stdout: /likeliest first[^]*nodenet check --only cni\.\S+,cni\./ });
-  t.match(await nodenet(['explain', 'out', 'of', 'cheese']), { exitCode: 1, stdout: /^No check is known to explain this error/ });
-  t.match(await nodenet(['explain', 'cni.mut']), { exitCode: 1, stdout: 'cni.mut is not a check; did you mean cni.mtu?' });
-  t.match(JSON.parse((await nodenet(['explain', '-o', 'json', 'no groups found'])).stdout), { checks: [{ id: 'image.user', matched: 'no groups found' }] });
+  t.match(await nodenet(['explain', 'cni.calico-nodename']), {
+    exitCode: 0,
+    stdout: /^cni.calico-nodename: [^]*errors [^]*quiet on /,
+  });
+  t.match(await nodenet(['explain'], { input: nodename }), {
+    exitCode: 0,
+    stdout: /likeliest first[^]*nodenet check --only cni\.\S+,cni\./,
+  });
+  t.match(await nodenet(['explain', 'out', 'of', 'cheese']), {
+    exitCode: 1,
+    stdout: /^No check is known to explain this error/,
+  });
+  t.match(await nodenet(['explain', 'cni.mut']), {
+    exitCode: 1,
+    stdout: 'cni.mut is not a check; did you mean cni.mtu?',
+  });
+  t.match(JSON.parse((await nodenet(['explain', '-o', 'json', 'no groups found'])).stdout), {
+    checks: [{ id: 'image.user', matched: 'no groups found' }],
+  });
 });
