@@ -12,6 +12,7 @@ import type { Cycle } from './source.ts';
 const CONNECT_SECONDS = 1.5;
 const ANSWER_SECONDS = 4;
 const LOOKUP_SECONDS = 1.5;
+const TICK_MS = 100;
 
 /** How far a request to a kubelet got. */
 export interface KubeletAnswer {
@@ -35,6 +36,14 @@ export interface DialSource {
   lookUp(server: string, name: string, count: number): Promise<LookupResult[]>;
 }
 
+/** Counts ticks, not time, so that an agent that is busy or throttled does not blame the delay on the other end. */
+function timeLimit(seconds: number, expire: () => void): NodeJS.Timeout {
+  let left = seconds * 1000;
+  return setInterval(() => {
+    if ((left -= TICK_MS) <= 0) expire();
+  }, TICK_MS);
+}
+
 function askKubelet(host: string, port: number, signal: AbortSignal): Promise<KubeletAnswer> {
   const answer: KubeletAnswer = {};
   const elapsed = stopwatch();
@@ -46,13 +55,13 @@ function askKubelet(host: string, port: number, signal: AbortSignal): Promise<Ku
       answer.status = response.statusCode;
       response.resume();
     });
-    const limit = (seconds: number): NodeJS.Timeout =>
-      setTimeout(() => call.destroy(new Error('timeout')), seconds * 1000);
-    const timers = [limit(CONNECT_SECONDS), limit(ANSWER_SECONDS)];
+    const timers = [CONNECT_SECONDS, ANSWER_SECONDS].map((seconds) =>
+      timeLimit(seconds, () => call.destroy(new Error('timeout'))),
+    );
     call.on('socket', (socket) => {
       socket.once('connect', () => {
         answer.connectSeconds = elapsed();
-        clearTimeout(timers[0]);
+        clearInterval(timers[0]);
       });
       socket.once('secureConnect', () => {
         const served = socket instanceof TLSSocket ? socket.getPeerX509Certificate() : undefined;
@@ -65,7 +74,7 @@ function askKubelet(host: string, port: number, signal: AbortSignal): Promise<Ku
       answer.failure = alert ? 'tls: internal error' : (codeOf(error) ?? messageOf(error));
     });
     call.on('close', () => {
-      timers.forEach(clearTimeout);
+      timers.forEach(clearInterval);
       resolve(answer);
     });
     call.end();
@@ -83,17 +92,16 @@ const lookupResults: Record<string, LookupResult> = {
 };
 
 async function lookUp(server: string, name: string): Promise<LookupResult> {
-  const resolver = new Resolver({ timeout: LOOKUP_SECONDS * 1000, tries: 1 });
+  const resolver = new Resolver({ timeout: 5000, tries: 1 });
   resolver.setServers([server]);
-  // Node looks at the resolver's own timeout only once a second.
-  const timer = setTimeout(() => resolver.cancel(), LOOKUP_SECONDS * 1000);
+  const timer = timeLimit(LOOKUP_SECONDS, () => resolver.cancel());
   try {
     await resolver.resolve4(name);
     return 'answered';
   } catch (error) {
     return lookupResults[codeOf(error) ?? ''] ?? 'server failure';
   } finally {
-    clearTimeout(timer);
+    clearInterval(timer);
   }
 }
 

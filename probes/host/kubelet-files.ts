@@ -60,11 +60,11 @@ export function parseYamlFile<T>(path: string, text: string, schema: z.ZodType<T
   return data;
 }
 
-/** Go's YAML reader takes UTF-16 too, which is what PowerShell writes. */
+/** Go's YAML reader also takes UTF-16, which PowerShell writes, and a lone CR as a line end. */
 export async function readYamlText(disk: Disk, path: string): Promise<string | undefined> {
   const bytes = await disk.read(path);
   const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes?.toString('hex', 0, 2) ?? ''];
-  return bytes && new TextDecoder(encoding).decode(bytes);
+  return bytes && new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, '\n');
 }
 
 export function kubeletFileSource({ disk }: Cycle): KubeletFileSource {

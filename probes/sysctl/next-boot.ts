@@ -18,7 +18,6 @@ async function atRisk(facts: Facts, need: Need, winner: Assignment | undefined):
   const setter = await runningOf(facts, setBy);
   if (winner ? gives(winner, needed) : byDefault || setter !== undefined) return [];
   const name = sysctlName(path);
-  const fix = persist(path, needed, winner);
   return [
     {
       subject: name,
@@ -34,8 +33,7 @@ async function atRisk(facts: Facts, need: Need, winner: Assignment | undefined):
         text: winner
           ? 'Correct the setting, also in the hardening role or image that the file comes from. Nothing needs a restart.'
           : 'Put it in a file, unless something else on this node sets it at boot.',
-        commands: fix,
-        persist: fix,
+        commands: persist(path, needed, winner),
       },
     },
   ];
@@ -55,7 +53,6 @@ async function moduleAtRisk(facts: Facts, needs: Need[]): Promise<Problem[]> {
       remedy: {
         text: 'Put it in a file, unless something else loads it.',
         commands: [LOAD_AT_BOOT],
-        persist: [LOAD_AT_BOOT],
       },
     },
   ];

@@ -6,7 +6,7 @@ import type { Failure } from '../firewall/flow.ts';
 import { describeBlockage } from '../firewall/impact.ts';
 import { kubeletPresence } from '../node/kubelet.ts';
 import { sysctlName } from '../packet/branch.ts';
-import { advise, type Change, persist } from './change.ts';
+import { advise, atBoot, type Change, persist } from './change.ts';
 import { liveSysctls } from './facts/live.ts';
 import { reversePathDrops, unroutedCiliumLinks } from './facts/pod-traffic.ts';
 import { failuresBy } from './failures.ts';
@@ -41,19 +41,17 @@ async function droppedFlows(facts: Facts, path: string, failures: Failure[]): Pr
     why: `the way back to what arrives on ${device} is another interface, and the higher of this and all.rp_filter counts`,
   };
   const { evidence, remedy } = await advise(facts, strict ? [loosen] : filters);
-  const inherited = strict ? filters.filter((it) => it.path !== path) : [];
-  const all = (await advise(facts, inherited)).evidence.slice(1);
+  const all = strict && filters.find((it) => it.path !== path);
+  if (all) {
+    const live = { source: `/proc/sys/${all.path}`, text: `${sysctlName(all.path)} = 1` };
+    evidence.push(live, ...(await atBoot(facts, all.path)).evidence);
+  }
   const { harm, ...traced } = describeBlockage(failures);
   return {
     ...traced,
     subject: sysctlName(path),
     summary: `The reverse path filter on ${device} stops ${harm}`,
-    evidence: [
-      ...evidence,
-      ...inherited.map((it) => ({ source: `/proc/sys/${it.path}`, text: `${sysctlName(it.path)} = 1` })),
-      ...all,
-      ...(await dropEvidence(facts)),
-    ],
+    evidence: [...evidence, ...(await dropEvidence(facts))],
     remedy: { ...remedy, text: 'Relax the filter on that interface, unless the route back is what is wrong.' },
     explainedBy: [{ check: 'route.flannel-peers' }, { check: 'route.blocked-flow' }, { check: 'route.pod-overlap' }],
   };

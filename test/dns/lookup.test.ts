@@ -2,7 +2,7 @@ import t from 'tap';
 import { lookup } from '../../probes/dns/lookup.ts';
 import { Absent } from '../../probes/errors.ts';
 import { judge } from '../lab/host.ts';
-import { needsRoot } from '../lab/namespace.ts';
+import { eventually, needsRoot } from '../lab/namespace.ts';
 import { stageNode } from '../lab/node.ts';
 import { configWith, evidenceOf, judgeNode, verdict } from '../sysctl/verdict.ts';
 import { dnsmasq, NAME, zones } from './dnsmasq.ts';
@@ -47,7 +47,7 @@ t.test('real lookups through a Service', { skip: needsRoot('iptables', 'dnsmasq'
   // The pod's echo server holds port 53.
   await dnsmasq(lab.peerPod, lab.ip.peerPod, 5353, zones.cluster);
   await lab.peerPod.sh('iptables -t nat -A PREROUTING -p udp --dport 53 -j REDIRECT --to-ports 5353');
-  t.same(await findings(), []);
+  t.ok(await eventually('every lookup to be answered', async () => (await findings()).length === 0));
 
   await lab.peer.sh('iptables -A FORWARD -j DROP');
   const [remote] = await findings();

@@ -41,6 +41,14 @@ t.test('tells how far a request got', async (t) => {
   t.match(plain, { failure: 'EPROTO', connectSeconds: Number });
 });
 
+t.test("the agent's own pause is not taken for a timeout", async (t) => {
+  const server = createHttpsServer(await selfSigned(t, 1), (_, reply) => reply.end());
+  const answer = dial.askKubelet('127.0.0.1', await portOf(t, server));
+  await new Promise(setImmediate);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 4200);
+  t.has(await answer, { status: 200 });
+});
+
 t.test('the guard knows metadata addresses in every spelling', async (t) => {
   for (const address of [
     '169.254.169.254',

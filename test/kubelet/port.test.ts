@@ -18,6 +18,11 @@ t.test('judges the listener and its answer', (t) =>
   judgeCases(t, port, [
     ['nothing listens', bound(undefined), 'critical'],
     ['nothing listens just after boot', bound(undefined, { clock: { now: 20_000, bootedAt: 0 } }), 'info'],
+    [
+      'it opened just after the sockets were listed',
+      bound(undefined, { answer: { connectSeconds: 0.1 } }),
+      'error: port 10250 takes connections, but no listener was seen',
+    ],
     ['loopback', bound('127.0.0.1'), 'critical'],
     ['loopback, with the address unknown', bound('::1', { nodeIp: '' }), 'critical'],
     ['another interface', bound('192.168.0.5'), 'critical'],
@@ -62,7 +67,7 @@ t.test('tells nothing listening, a wrong address, a firewall and a block elsewhe
   );
   t.match(blocked.reason, /this node stops the control plane's packets/);
 
-  await lab.node.sh('iptables -D INPUT 1');
+  await lab.node.sh('iptables -D INPUT -p tcp --dport 10250 -j DROP');
   await lab.controlPlane.sh('iptables -A OUTPUT -p tcp --dport 10250 -j DROP');
   t.equal(await call(), 'timeout');
   const elsewhere = await look(lab);

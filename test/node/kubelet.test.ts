@@ -153,6 +153,7 @@ t.test('config files as people write them', async (t) => {
   const text = '# mine\nresolvConf: resolv.conf # relative\nclusterDNS: [fd00::a]\n';
   const forms = {
     'CRLF and a byte order mark': `\uFEFF${text.replaceAll('\n', '\r\n')}`,
+    'lone CRs': text.replaceAll('\n', '\r'),
     'UTF-16': Buffer.from(`\uFEFF${text}`, 'utf16le'),
     'a second document': `---\n${text}---\nresolvConf: /other\n`,
     'a repeated key': `resolvConf: /other\n${text}`,

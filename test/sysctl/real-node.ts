@@ -3,7 +3,7 @@ import { needsRoot } from '../lab/namespace.ts';
 import { dial } from '../lab/node.ts';
 import { runRemedy } from './remedies.ts';
 
-export const onKernel = { skip: needsRoot('iptables', 'sysctl'), timeout: 300_000 };
+export const onKernel = { skip: needsRoot('iptables', 'sysctl') };
 
 /** The findings that count, of the sysctl checks and of the others that judge traced flows. */
 export async function faults(lab) {

@@ -15,9 +15,8 @@ t.test('strict mode, where the way back is another interface', onKernel, async (
   await connect(lab.controlPlane, 'second', lab.node, 'eth1');
   await lab.controlPlane.sh(`ip addr add 10.78.0.1/24 dev second; ip route replace ${lab.ip.podSubnet} via 10.78.0.11`);
   await lab.node.sh(`ip addr add 10.78.0.11/24 dev eth1; ip route add ${lab.ip.peerSubnet} via 10.78.0.1 table 7
-    ip rule add iif cni0 to ${lab.ip.peerSubnet} lookup 7`);
+    ip rule add iif cni0 ipproto tcp lookup 7`);
   await lab.peer.sh(`ip route del ${lab.ip.podSubnet}`);
-  await lab.node.sh('ip rule del iif cni0; ip rule add iif cni0 ipproto tcp lookup 7');
   const expected = { check: 'sysctl.rp-filter', subject: 'net.ipv4.conf.eth1.rp_filter' };
   const finding = await breaksAndMends(t, lab, [lab.pod, lab.ip.peerPod, 8080], expected);
   t.ok(evidenceOf(finding).includes('/etc/sysctl.d/cis.conf:1: net.ipv4.conf.all.rp_filter=1'));

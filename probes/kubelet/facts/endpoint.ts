@@ -17,11 +17,14 @@ export const advertisedAddress = defineFact(async (_, facts) => {
 });
 
 /** The kubelet's port, and the addresses at which something listens on it. */
-export const kubeletListener = defineFact(async (_, facts) => {
+export const kubeletListener = defineFact(async (host, facts) => {
   const kubelet = await facts.get(kubeletSettings);
   const registered = kubelet.settingsKnown ? undefined : (await facts.ifKnown(ownNode))?.kubeletPort;
   const port = registered || kubelet.port.value;
   const found = (await facts.get(listeners)).filter((it) => it.protocol === 'tcp' && it.port === port);
+  // The kubelet may have opened it a moment ago, or a rule may redirect it.
+  const answer = found.length > 0 ? undefined : await host.askKubelet('127.0.0.1', port).catch(() => undefined);
+  if (answer?.connectSeconds !== undefined) throw new Error(`port ${port} takes connections, but no listener was seen`);
   return { port, addresses: found.map(({ address }) => address) };
 });
 

@@ -21,7 +21,7 @@ export interface Need {
 /** These load br_netfilter and set its sysctls and forwarding. */
 export const nodeInstallers = ['k3s', 'k3s-server', 'k3s-agent', 'rke2', 'k0s', 'kubelite', 'kube-router'];
 
-export function ifPresent<T>(facts: Facts, fact: Fact<T>): Promise<T | undefined> {
+function ifPresent<T>(facts: Facts, fact: Fact<T>): Promise<T | undefined> {
   return facts.get(fact).catch((error: unknown) => {
     if (error instanceof Absent) return undefined;
     throw error;
