@@ -27,7 +27,7 @@ async function effectOn(facts: Facts, { role, address, source }: HostAddress): P
   const evidence = [{ source, text: `${role} is ${address}` }];
   const mild = { swallowed: false, evidence };
   if (!isAddress(address))
-    return { ...mild, impact: `a pod can get an address on ${role}, ${address}, and hide the machine that has it` };
+    return { ...mild, impact: `a pod can get an address that is already in use in ${role}, ${address}` };
   if (role === 'the ClusterIP')
     return { ...mild, impact: `a pod can get the address of a Service, such as ${address}` };
 

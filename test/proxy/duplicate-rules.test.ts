@@ -1,6 +1,6 @@
 import t from 'tap';
 import { duplicateRules } from '../../probes/proxy/duplicate-rules.ts';
-import { scratch } from '../lab/host.ts';
+import { judge, kubeletFiles, scratch } from '../lab/host.ts';
 import { namespace, needsRoot } from '../lab/namespace.ts';
 import { inspector, run } from './inspector.ts';
 
@@ -9,6 +9,12 @@ t.setTimeout(600_000);
 const times = (count, line) => Array.from({ length: count }, (_, index) => line(index)).join('\n');
 const accept = '-A KUBE-ROUTER-INPUT -p tcp -m comment --comment "it\'s a node port" -m tcp --dport 30000 -j ACCEPT';
 const onMark = '-A KUBE-ROUTER-INPUT -m mark --mark 0x10000/0x10000 -j RETURN';
+
+t.test('rules that cannot be read', async (t) => {
+  const host = { firewallTables: () => Promise.reject(new Error('permission denied')) };
+  t.match(await judge(t, duplicateRules, { host, files: kubeletFiles }), { undecided: 'permission denied' });
+  t.match(await judge(t, duplicateRules, { host }), { skipped: /not a Kubernetes node/ });
+});
 
 t.test('on the kernel', { skip: needsRoot('iptables-legacy', 'iptables-nft', 'nft'), timeout: 300_000 }, async (t) => {
   const space = await namespace(t);

@@ -1,6 +1,6 @@
 import t from 'tap';
 import { podOverlap } from '../../probes/route/pod-overlap.ts';
-import { kubeletFiles, scratch, writeTree } from '../lab/host.ts';
+import { kubeletFiles, running, scratch, writeTree } from '../lab/host.ts';
 import { needsRoot } from '../lab/namespace.ts';
 import { stageNode } from '../lab/node.ts';
 import { inspector } from '../proxy/inspector.ts';
@@ -60,9 +60,15 @@ const cases = [
 t.test('on real routes', { skip: needsRoot('iptables-nft', 'ipset'), timeout: 300_000 }, async (t) => {
   const lab = await stageNode(t, { network: 'vxlan' });
   const node = inspector(lab.node);
-  const problems = (files) => node.problems(podOverlap, { root: writeTree(scratch(t), { ...kubeletFiles, ...files }) });
+  const problems = (files, host) =>
+    node.problems(podOverlap, { host, root: writeTree(scratch(t), { ...kubeletFiles, ...files }) });
   for (const [name, files, wanted] of cases)
     t.match(await problems(files), wanted ? { length: 1, 0: wanted } : { length: 0 }, name);
+
+  const processes = [running('kube-apiserver', { 'service-cluster-ip-range': '10.240.0.0/12' })];
+  t.match(await problems(flannel('10.244.0.0/16'), { processes }), [
+    { summary: /overlaps the Service range, 10.240.0.0\/12$/ },
+  ]);
 
   const calico = config({ type: 'calico', ipam: { type: 'calico-ipam' } });
   await lab.node.sh('ipset create cali40all-ipam-pools hash:net; ipset add cali40all-ipam-pools 10.244.0.0/16');

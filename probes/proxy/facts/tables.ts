@@ -1,11 +1,11 @@
 import { families, familyOf, isLoopback, addressOf } from '../../address.ts';
-import { defineFact } from '../../facts.ts';
+import { defineFact, type Facts } from '../../facts.ts';
 import { links } from '../../node/basics.ts';
+import { kubeletPresence } from '../../node/kubelet.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { type Rule, sameTable, type Table } from '../../packet/rule.ts';
 
-/** The tables of each family in which the node has an address. kube-proxy writes both, used or not. */
-export const ruleTables = defineFact(async (_, facts): Promise<Table[]> => {
+async function readTables(facts: Facts): Promise<Table[]> {
   const addresses = (await facts.get(links))
     .flatMap((link) => link.addresses)
     .filter(({ cidr, scope }) => scope === 'global' && !isLoopback(addressOf(cidr)));
@@ -13,7 +13,16 @@ export const ruleTables = defineFact(async (_, facts): Promise<Table[]> => {
   const model = await facts.get(packetModel);
   const tables = (await Promise.all((used.length > 0 ? used : families).map((family) => model.tables(family)))).flat();
   return tables.filter((table, index) => tables.findIndex((other) => sameTable(table, other)) === index);
-});
+}
+
+/** The tables of each family in which the node has an address. kube-proxy writes both, used or not. */
+export const ruleTables = defineFact((_, facts) =>
+  readTables(facts).catch(async (error: unknown) => {
+    // On a machine that is not a node, rules that cannot be read leave no question open.
+    await facts.get(kubeletPresence);
+    throw error;
+  }),
+);
 
 export function iptablesTables(tables: Table[], name: string): Table[] {
   return tables.filter(({ store, table }) => store !== 'nftables' && table === name);

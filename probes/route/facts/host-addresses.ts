@@ -1,10 +1,20 @@
-import { addressOf, canonical, contains, families, isAddress, isLoopback, networkOf, prefixOf } from '../../address.ts';
+import {
+  addressOf,
+  canonical,
+  contains,
+  families,
+  isAddress,
+  isCidr,
+  isLoopback,
+  networkOf,
+  prefixOf,
+} from '../../address.ts';
 import { podNetwork } from '../../cni/facts/pod-network.ts';
 import { otherNodes } from '../../cni/facts/remotes.ts';
 import { kubeletResolvConf } from '../../dns/facts/resolv-conf.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/links.ts';
-import { links } from '../../node/basics.ts';
+import { hostProcesses, links } from '../../node/basics.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../../proxy/facts/core-services.ts';
 
@@ -12,7 +22,7 @@ import { apiServerAddresses, clusterDnsAddresses } from '../../proxy/facts/core-
 export interface HostAddress {
   /** `the default gateway` */
   role: string;
-  /** An address, or for the node's own networks a CIDR. */
+  /** An address, or for a network a CIDR. */
   address: string;
   /** Where it was seen. */
   source: string;
@@ -59,6 +69,9 @@ export const hostAddresses = defineFact(async (_, facts): Promise<HostAddresses>
     otherNodes(facts),
   ]);
   const services = [...api, ...dns];
+  const serviceRanges = (await facts.get(hostProcesses))
+    .flatMap(({ flags }) => flags)
+    .flatMap(([name, list]) => (name === 'service-cluster-ip-range' ? list.split(',').filter(isCidr) : []));
   const addresses: HostAddress[] = [
     ...ways.flatMap(({ gateway }) =>
       gateway === undefined ? [] : [{ role: 'the default gateway', address: gateway, source: 'default route' }],
@@ -85,6 +98,7 @@ export const hostAddresses = defineFact(async (_, facts): Promise<HostAddresses>
       address: networkOf(cidr),
       source: `${name} has ${cidr}`,
     })),
+    ...serviceRanges.map((address) => ({ role: 'the Service range', address, source: '--service-cluster-ip-range' })),
     ...services
       .filter(({ origins, protocol }) => origins[0] !== 'kubelet' && protocol === 'tcp')
       .map(({ name, address }) => ({ role: 'the ClusterIP', address, source: `Service ${name}` })),
