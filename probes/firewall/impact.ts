@@ -17,8 +17,9 @@ function impactOf({ flow, leg, error, partial, waiting }: Failure): string {
 export function addressEvidence(failures: Failure[]): Evidence {
   const label = ({ name, address, observed }: End): string =>
     `${name} ${address} (${observed ? 'observed' : 'assumed'})`;
-  const ends = new Set(failures.flatMap(({ flow }) => [label(flow.from), label(flow.to)]));
-  return { source: 'traced addresses', text: [...ends].join(', ') };
+  const ends = failures.flatMap(({ flow }) => [flow.from, flow.to]);
+  const distinct = ends.filter((end, index) => ends.findIndex(({ address }) => address === end.address) === index);
+  return { source: 'traced addresses', text: distinct.map(label).join(', ') };
 }
 
 export interface Harm {

@@ -56,7 +56,13 @@ export async function serviceFlows(facts: Facts, around: Surroundings): Promise<
   // With no rule to lead there, what stands in the way of the API server itself is still worth knowing.
   const [server] = services.some(({ inRules }) => inRules !== 'missing') ? [] : around.apiServers;
   const direct: Target[] = server
-    ? [{ to: await around.locate('the API server', server.address, true), protocol: 'tcp', port: server.port }]
+    ? [
+        {
+          to: await around.locate('the API server', server.address, server.observed),
+          protocol: 'tcp',
+          port: server.port,
+        },
+      ]
     : [];
   return [
     ...[...api, ...direct].map((it) => fromPods(around, 'pod-api', it)),

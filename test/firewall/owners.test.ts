@@ -71,7 +71,8 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
   await t.test('a wider source that another zone claims first needs a policy', async (t) => {
     await lab.run(
       'firewall-cmd --permanent --zone=trusted --remove-source=10.244.0.0/16',
-      'firewall-cmd --permanent --zone=block --add-source=10.244.0.0/15 --remove-forward',
+      'firewall-cmd --permanent --zone=block --add-source=10.244.0.0/15',
+      'firewall-cmd --permanent --zone=block --remove-forward',
       ...firewalldReload,
     );
     t.match(

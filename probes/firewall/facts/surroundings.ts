@@ -124,9 +124,11 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
   const [all, network, model] = await Promise.all([facts.get(links), facts.get(podNetwork), facts.get(packetModel)]);
   const inFamily = (address: string): boolean => familyOf(address) === family;
   const apiServers = await readApiServers(facts, family);
+  const local = new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr))));
   // The `firewall` plugin adds rules for each pod, which an assumed one would lack.
   const pods = network.pods.filter(
-    ({ address, observed }) => inFamily(address) && (observed || !network.plugins.includes('firewall')),
+    ({ address, observed }) =>
+      inFamily(address) && !local.has(address) && (observed || !network.plugins.includes('firewall')),
   );
   // IPv6 addresses are on most machines, whether or not the cluster uses them.
   const asked = facts.settings.flows?.some(({ from, to }) => unique([from, to], family).length > 0);
@@ -137,7 +139,6 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
   const uplink = holderOf(all, node?.address);
   if (!node || !uplink) return [];
   const lan = networkOf(uplink.addresses.find(({ cidr }) => addressOf(cidr) === node.address)?.cidr ?? node.address);
-  const local = new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr))));
 
   async function locate(name: string, address: string, observed: boolean): Promise<End> {
     if (local.has(address) || isLoopback(address)) return { name, address, observed };

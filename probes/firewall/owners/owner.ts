@@ -28,7 +28,7 @@ export interface Opening {
 /** One way to open a firewall, in the terms of some tool. */
 export interface Method {
   /** What its commands would add to the ruleset, or `undefined` where it has no way to say this. */
-  place(site: Site, accept: Accept): Promise<Opening | undefined>;
+  place: (site: Site, accept: Accept) => Promise<Opening | undefined>;
   /** `text` goes on after "Allow …". `tag` is a word that marks what the remedy adds, so that undoing it takes no more. */
   render(openings: Opening[], tag: string): Required<Remedy>;
 }
