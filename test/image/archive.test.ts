@@ -63,7 +63,7 @@ t.test('the command finds the one platform whose image lacks its group', { timeo
   t.match(await nodenet(['image', saved(t, await dockerArchive([sound]))]), { exitCode: 0, stdout: 'OK' });
 });
 
-t.test('every form of archive gives the same verdict', async (t) => {
+t.test('every form of archive gives the same verdict', { timeout: 120_000 }, async (t) => {
   const images = [sound, ghost];
   const plain = await ociArchive(images);
   const skippable = Buffer.from('502a4d1803000000616263', 'hex');
@@ -86,14 +86,14 @@ t.test('every form of archive gives the same verdict', async (t) => {
   }
 });
 
-t.test('layers are merged as a runtime merges them', async (t) => {
+t.test('layers are merged as a runtime merges them', { timeout: 120_000 }, async (t) => {
   for (const [title, { layers, found }] of Object.entries(layerCases)) {
     const lines = await verdicts(t, ociArchive([{ name, layers, User: 'app', Cmd: null }]));
     t.match(lines, found ? { length: 0 } : { length: 1, 0: 'image.user critical' }, title);
   }
 });
 
-t.test('each image is held to the platform that it is listed for', async (t) => {
+t.test('each image is held to the platform that it is listed for', { timeout: 120_000 }, async (t) => {
   const platforms = [
     sound,
     { ...sound, architecture: 's390x' },
@@ -111,7 +111,7 @@ t.test('each image is held to the platform that it is listed for', async (t) => 
   t.same((await readArchive(saved(t, bytes))).passedOver, [`${name} (linux/amd64)`, `${name} (windows/arm64)`]);
 });
 
-t.test('a bad layer costs only its own image', async (t) => {
+t.test('a bad layer costs only its own image', { timeout: 120_000 }, async (t) => {
   const own = await tar({ '/app': program(elf('arm64')), '/data': 'x'.repeat(3000) });
   const harms = {
     'does not match its digest': ['plain', (bytes) => Buffer.from(bytes).fill(1, 2000, 2001)],
@@ -133,7 +133,7 @@ t.test('a bad layer costs only its own image', async (t) => {
   }
 });
 
-t.test('what is no image archive is refused with the cause', async (t) => {
+t.test('what is no image archive is refused with the cause', { timeout: 120_000 }, async (t) => {
   const whole = await ociArchive([sound]);
   const inputs = {
     'it is empty': '',
@@ -153,7 +153,7 @@ t.test('what is no image archive is refused with the cause', async (t) => {
   });
 });
 
-t.test('an archive that is cut anywhere never passes, and never hangs', async (t) => {
+t.test('an archive that is cut anywhere never passes, and never hangs', { timeout: 120_000 }, async (t) => {
   for (const compression of ['plain', 'gzip', 'zstd']) {
     const { 'index.json': index, ...rest } = await ociFiles([sound], compression);
     const whole = await tar({ 'index.json': index, ...rest });

@@ -39,6 +39,10 @@ export const layerCases = {
     layers: [etc({ '/users': withApp, '/etc/passwd': { link: '../../../../../../../../../users' } })],
     found: true,
   },
+  'a file that is written through a link': {
+    layers: [{ '/usr/etc': null, '/etc': { link: 'usr/etc' }, '/etc/passwd': withApp }],
+    found: true,
+  },
   'dots after a link': {
     layers: [
       etc({

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
-import { basename, dirname, join } from 'node:path/posix';
+import { basename, dirname, join, resolve } from 'node:path/posix';
 import { MAX_ACCOUNTS_MIB } from './accounts.ts';
 import type { Budget } from './budget.ts';
 import type { ByteStream, Chunks } from './byte-stream.ts';
 import { type Format, HEAD_BYTES, type ReadAt, readFormat } from './format.ts';
-import type { Layer, LayerEntry, LayerFile } from './merged.ts';
+import { type Layer, type LayerEntry, type LayerFile, MAX_SYMLINKS } from './merged.ts';
 import { tarEntries, type TarEntry } from './tar.ts';
 
 const MAX_PATH_BYTES = 4096;
@@ -108,21 +108,22 @@ export class ArchivedLayer implements Layer {
     return Promise.resolve(this.#opaque.has(path) || this.#whiteouts.has(path));
   }
 
-  /** Makes a folder, with the parents that the tar leaves out. As when it is unpacked, the layer's own symlinks are followed. */
-  #folder(path: string, links = { left: 40 }): string {
-    if (path === '/' || this.#entries.get(path) === directory) return path;
-    const parent = this.#folder(dirname(path), links);
-    const place = join(parent, basename(path));
-    const entry = this.#entries.get(place);
-    if (entry?.kind === 'symlink' && links.left-- > 0) {
-      return this.#folder(
-        join(entry.target.startsWith('/') ? '/' : parent, entry.target, '.').replace(/(.)\/$/, '$1'),
-        links,
-      );
+  /** Makes a folder and its parents, through the layer's own symlinks as unpacking does. The root is the empty string. */
+  #folder(path: string, linksLeft = MAX_SYMLINKS): string {
+    if (this.#entries.get(path) === directory) return path;
+    const names = path.split('/').filter(Boolean);
+    let here = '';
+    for (const [position, name] of names.entries()) {
+      const place = `${here}/${name}`;
+      const entry = this.#entries.get(place);
+      if (entry?.kind === 'symlink' && linksLeft > 0) {
+        return this.#folder(resolve('/', here, entry.target, ...names.slice(position + 1)), linksLeft - 1);
+      }
+      if (!entry) this.#count(place);
+      this.#entries.set(place, directory);
+      here = place;
     }
-    if (!entry) this.#count(place);
-    this.#entries.set(place, directory);
-    return place;
+    return here;
   }
 
   #count(text: string): void {
@@ -138,10 +139,10 @@ export class ArchivedLayer implements Layer {
       throw new Error(`a path in it is over ${MAX_PATH_BYTES} bytes long`);
     const given = join('/', name);
     const [folder, base] = [this.#folder(dirname(given)), basename(given)];
-    const path = join(folder, base);
+    const path = `${folder}/${base}`;
     this.#count(path + target);
     if (base === OPAQUE) this.#opaque.add(folder);
-    else if (base.startsWith(WHITEOUT)) this.#whiteouts.add(join(folder, base.slice(WHITEOUT.length)));
+    else if (base.startsWith(WHITEOUT)) this.#whiteouts.add(`${folder}/${base.slice(WHITEOUT.length)}`);
     else if (type === 'directory') this.#entries.set(path, directory);
     else if (type === 'symlink') this.#entries.set(path, { kind: 'symlink', target });
     else if (type === 'link')

@@ -1,7 +1,7 @@
 import { basename, dirname, join } from 'node:path/posix';
 import type { Format } from './format.ts';
 
-const MAX_SYMLINKS = 40;
+export const MAX_SYMLINKS = 40;
 
 export interface LayerFile {
   kind: 'file';
