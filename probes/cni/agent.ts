@@ -1,5 +1,6 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
+import { sandboxes } from '../node/runtime.ts';
 import { type AgentSigns, kubeletRuns, logsOf, mayBeStarting, signsOf } from './facts/agents.ts';
 import { calicoNodenameFile } from './facts/calico.ts';
 import { configInUse } from './facts/config-in-use.ts';
@@ -59,8 +60,8 @@ export const agent = defineCheck({
     for (const daemon of needed) {
       const signs = await signsOf(facts, daemon);
       if (signs.running) continue;
-      if (!signs.podsKnown)
-        return skip(`${signs.text}, but neither the API server nor the runtime lists this node's pods`);
+      // The judgement needs the node's pods. This says why they are not known.
+      if (!signs.podsKnown) await facts.get(sandboxes);
       if (!(await mayBeStarting(facts, daemon, modifiedAt))) problems.push(notRunning(daemon, signs, path));
     }
     return problems;

@@ -51,7 +51,7 @@ export const bridgeSubnet = defineCheck({
     'forceAddress, with which the plugin replaces the address itself',
     'networks without a bridge, such as Calico and Cilium',
   ],
-  symptoms: ['already has an IP address different from', 'failed to set bridge addr'],
+  symptoms: ['already has an IP address different from', 'already has a different IP', 'failed to set bridge addr'],
   async run(facts) {
     const { rangeSets, source, bridge: wanted } = await facts.get(addressPlan);
     if (!wanted?.isGateway) return skip("no bridge is the pods' gateway");

@@ -1,6 +1,6 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import type { Format } from '../host/image/format.ts';
+import type { Format } from '../host/images/format.ts';
 import { cpuName, cpuOf, isKnownCpu, runs } from '../image/cpus.ts';
 import { identity } from '../node/basics.ts';
 import { kubeletPresence } from '../node/kubelet.ts';

@@ -102,8 +102,7 @@ export const calicoAddress = defineCheck({
       const local = all.find(({ name }) => name === tunnels[family])?.tunnel?.local;
       return local ? judge(facts, family, local, { source: `link ${tunnels[family]}`, text: `local ${local}` }) : [];
     });
-    return judged.length > 0
-      ? (await Promise.all(judged)).flat()
-      : skip("neither the Node nor a VXLAN link tells Calico's address");
+    if (judged.length > 0) return (await Promise.all(judged)).flat();
+    return skip(`Calico has noted no address on the Node ${(await facts.get(ownNode)).name}`);
   },
 });

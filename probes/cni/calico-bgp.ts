@@ -1,6 +1,7 @@
 import { defineCheck, skip } from '../check.ts';
 import { defineFact } from '../facts.ts';
 import { clock, hostProcesses, listeners } from '../node/basics.ts';
+import { nodePage } from '../node/cluster.ts';
 import { isRecent } from './facts/agents.ts';
 import { configOf } from './facts/config-in-use.ts';
 import { podRoutes } from './facts/network-in-use.ts';
@@ -56,7 +57,11 @@ export const calicoBgp = defineCheck({
     const ready = others.filter(
       ({ ready, readyChangedAt = 0 }) => ready && now - readyChangedAt > JOINING_SECONDS * 1000,
     );
-    if (others.length > 0 ? ready.length === 0 : learned.length === 0) return skip('no other node is known to be up');
+    if (others.length > 0 ? ready.length === 0 : learned.length === 0) {
+      // Where the nodes could not be listed, this says why.
+      await facts.get(nodePage);
+      return skip('no other node is up');
+    }
     if (await isRecent(facts, config.modifiedAt)) return skip('calico-node is still starting');
     return [
       {

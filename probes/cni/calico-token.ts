@@ -7,7 +7,10 @@ import { configOf } from './facts/config-in-use.ts';
 import { calicoNode } from './networks.ts';
 
 // calico-node renews the token by half of its life at the latest.
-const OVERDUE_FRACTION = 0.9;
+const OVERDUE = { fraction: 0.1, mostSeconds: 3600 };
+
+const overdueAt = (expiresAt: number, writtenAt: number): number =>
+  expiresAt - Math.min(Math.max(0, expiresAt - writtenAt) * OVERDUE.fraction, OVERDUE.mostSeconds * 1000);
 
 const iso = (time: number): string => new Date(time).toISOString().replace(/\.\d+Z/, 'Z');
 
@@ -55,8 +58,7 @@ export const calicoToken = defineCheck({
     const [found, { now }] = await Promise.all([facts.get(token), facts.get(clock)]);
     if (found) {
       const { expiresAt, writtenAt } = found;
-      if (expiresAt === undefined || now < Math.min(expiresAt, writtenAt + (expiresAt - writtenAt) * OVERDUE_FRACTION))
-        return [];
+      if (expiresAt === undefined || now < overdueAt(expiresAt, writtenAt)) return [];
       // A node that was off for a day wakes with an expired token.
       if ((await isRecent(facts)) && (await signsOf(facts, calicoNode)).present)
         return skip('calico-node is still starting');

@@ -1,5 +1,6 @@
 import { addressOf, bitsOf, familyOf } from '../address.ts';
-import { defineCheck, skip } from '../check.ts';
+import { defineCheck, partly, skip } from '../check.ts';
+import { Absent, messageOf } from '../errors.ts';
 import type { Problem } from '../finding.ts';
 import type { Link } from '../host/links.ts';
 import { links } from '../node/basics.ts';
@@ -114,6 +115,11 @@ export const calicoTunnel = defineCheck({
     });
     const starting =
       problems.length > 0 && twins.size === 0 && (await mayBeStarting(facts, calicoNode, config.modifiedAt));
-    return starting ? skip('calico-node is still starting') : problems;
+    if (starting) return skip('calico-node is still starting');
+    const unread = await facts.get(ownNode).then(
+      () => [],
+      (error: unknown) => (error instanceof Absent ? [] : [messageOf(error)]),
+    );
+    return partly(problems, unread);
   },
 });

@@ -28,11 +28,15 @@ async function throughTunnel(
   peer: string | undefined,
 ): Promise<Way> {
   const bound = (await facts.get(links)).find(({ name }) => name === link.tunnel?.device);
-  const uplink = bound ?? (peer === undefined ? await defaultUplink(facts, family) : await uplinkTo(facts, peer));
+  const toPeer = bound ?? (peer === undefined ? undefined : await uplinkTo(facts, peer));
+  // Calico can route the peers themselves through WireGuard, which then takes the pods' packets unwrapped.
+  const isOwn = (await facts.get(podNetwork)).tunnels.some((other) => other.link.name === toPeer?.name);
+  const uplink = toPeer && !isOwn ? toPeer : await defaultUplink(facts, family);
   const room = (uplink?.mtu ?? Infinity) - overhead;
   const under = uplink ? `, over ${uplink.name} with MTU ${uplink.mtu} less ${overhead} for ${kind}` : '';
   const evidence = { source: `link ${link.name}`, text: `has MTU ${link.mtu}${under}` };
-  return { mtu: Math.min(link.mtu, room), evidence, oversized: link.mtu > room ? link : undefined };
+  // A port of Open vSwitch, as Weave's tunnel is, has a huge MTU by design.
+  return { mtu: Math.min(link.mtu, room), evidence, oversized: link.mtu > room && !link.master ? link : undefined };
 }
 
 async function narrowestWay(facts: Facts, { tunnels, remotes }: PodNetwork): Promise<Way | undefined> {
@@ -106,7 +110,7 @@ async function judge(facts: Facts, network: PodNetwork, way: Way): Promise<Probl
     {
       subject: 'pod MTU',
       severity: 'warning',
-      summary: `${setting || veths.length > 0 ? 'Pods' : 'The tunnel'} may send packets of ${largest} bytes, but only ${way.mtu} fit the way to other nodes`,
+      summary: `${setting || veths.length > 0 ? 'Pods' : 'The tunnel'} may send packets of ${largest} bytes, but only ${way.mtu} fit the way off this node`,
       impact: [HANGS],
       evidence: [
         way.evidence,

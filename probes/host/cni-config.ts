@@ -56,7 +56,9 @@ export function struct<Shape extends z.ZodRawShape>(
   const names = new Map(Object.keys(shape).map((name) => [name.toLowerCase(), name]));
   const respell = (raw: Record<string, unknown>): Record<string, unknown> =>
     Object.fromEntries(
-      Object.entries(raw).flatMap(([key, value]) => (value === null ? [] : [[names.get(key.toLowerCase()), value]])),
+      Object.entries(raw)
+        .filter(([, value]) => value !== null)
+        .map(([key, value]) => [names.get(key.toLowerCase()) ?? key, value]),
     );
   return z.preprocess(
     (raw) => (record.safeParse(raw).success ? respell(record.parse(raw)) : raw),
@@ -65,6 +67,7 @@ export function struct<Shape extends z.ZodRawShape>(
 }
 
 const text = z.string();
+const texts = z.array(text);
 const address = text.refine((value) => value === '' || isAddress(value));
 const rangeKeys = {
   subnet: text.refine((value) => isCidr(value) || /^usePodCidr(IPv6)?$/i.test(value)),
@@ -81,7 +84,14 @@ const hostLocal = struct({
 });
 
 /** The keys that libcni itself decodes. */
-const header = struct({ type: text, name: text, cniVersion: text, ipam: struct({ type: text }) });
+const header = struct({
+  type: text,
+  name: text,
+  cniVersion: text,
+  capabilities: z.record(text, z.boolean().nullable()),
+  ipam: struct({ type: text }),
+  dns: struct({ nameservers: texts, domain: text, search: texts, options: texts }),
+});
 
 const options = struct({
   mtu: z.int(),
@@ -162,7 +172,10 @@ function toPlugin(type: string, raw: unknown): CniPlugin {
 
 function fromSingle(raw: unknown): CniConfigFile {
   const { data, error } = header.safeParse(raw);
-  if (error) return { fault: keyOf(error) ? `has a "${keyOf(error)}" of the wrong type` : 'is not a JSON object' };
+  if (error)
+    return {
+      fault: keyOf(error) ? `has a "${String(error.issues[0]?.path[0])}" of the wrong type` : 'is not a JSON object',
+    };
   if (data.type) return { name: data.name ?? '', plugins: [toPlugin(data.type, raw)] };
   const isList = record.safeParse(raw).data?.plugins !== undefined;
   return { fault: isList ? 'holds a list of plugins, which only a .conflist file may' : 'has no "type"' };

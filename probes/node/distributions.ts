@@ -53,7 +53,7 @@ function rancher(name: string, programs: string[]): Distribution {
     servingCertificate: `${agent}/serving-kubelet.crt`,
     restartKubelet: `systemctl try-restart '${name}*'`,
     tunnel: true,
-    runtimeSockets: ['/run/k3s/containerd/containerd.sock'],
+    runtimeSockets: ['/run/k3s/containerd/containerd.sock', '/run/k3s/cri-dockerd/cri-dockerd.sock'],
     containerdConfig: `${agent}/etc/containerd/config.toml`,
     containerdRoot: `${agent}/containerd`,
   };

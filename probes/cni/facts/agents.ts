@@ -2,7 +2,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import { clock, processes } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { kubeletPresence } from '../../node/kubelet.ts';
-import { listedSandboxes } from '../../node/runtime.ts';
+import { sandboxes } from '../../node/runtime.ts';
 import type { Agent } from '../networks.ts';
 
 const GRACE_SECONDS = 120;
@@ -18,9 +18,9 @@ export const kubeletRuns = defineFact(
   async (_, facts) => (await facts.ifKnown(kubeletPresence))?.process !== undefined,
 );
 
-/** This node's pods by the API server, else by the runtime. Missing when neither tells. */
-export const knownPods = defineFact(async (_, facts): Promise<PodName[] | undefined> => {
-  return (await facts.ifKnown(ownPods)) ?? (await facts.ifKnown(listedSandboxes));
+/** The pods on the host network, as every agent's is, by the API server or else the runtime. Missing when neither tells. */
+const hostPods = defineFact(async (_, facts): Promise<PodName[] | undefined> => {
+  return ((await facts.ifKnown(ownPods)) ?? (await facts.ifKnown(sandboxes)))?.filter(({ hostNetwork }) => hostNetwork);
 });
 
 export interface AgentSigns {
@@ -38,7 +38,7 @@ export async function signsOf(facts: Facts, agent: Agent): Promise<AgentSigns> {
   const process = (await facts.get(processes)).find(
     ({ program, hostNetwork }) => hostNetwork && agent.programs.includes(program),
   );
-  const pods = await facts.get(knownPods);
+  const pods = await facts.get(hostPods);
   const pod = pods?.find(({ name }) => agent.pods.test(name));
   const ofPod = pod ? `, but its pod ${pod.namespace}/${pod.name} is on this node` : ' and has no pod on this node';
   return {

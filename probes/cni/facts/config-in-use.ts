@@ -3,7 +3,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import type { Evidence } from '../../finding.ts';
 import type { Host } from '../../host/host.ts';
 import { links } from '../../node/basics.ts';
-import { firstExisting } from '../../node/kubelet.ts';
+import { firstExisting, kubeletPresence } from '../../node/kubelet.ts';
 import { type Agent, multusDaemon, nodenameFileOf, subnetFileOf } from '../networks.ts';
 import { mayBeStarting, signsOf } from './agents.ts';
 import { cniConfigs, type PodConfig } from './configs.ts';
@@ -24,9 +24,9 @@ export interface ConfigChoice {
   evidence: Evidence[];
 }
 
-/** k3s has flannel built in, and gives it a folder of its own. */
+/** k3s has flannel built in, and gives it a folder of its own below its data folder. */
 export function agentOf({ network: { agent }, path }: PodConfig): Agent | undefined {
-  const embedded = agent && path.startsWith('/var/lib/rancher/k3s/');
+  const embedded = agent && path.includes('/agent/etc/cni/net.d/');
   return embedded ? { ...agent, programs: [...agent.programs, 'k3s', 'k3s-server', 'k3s-agent'] } : agent;
 }
 
@@ -116,6 +116,8 @@ export const configChoice = defineFact(async (host, facts): Promise<ConfigChoice
     .flatMap(({ pods }) => pods ?? []);
   const [first] = candidates;
   if (!first) throw new Absent(`${settings.configDir} holds no config for a pod network`);
+  // On a workstation, podman's networks are no pod network.
+  if (first.stock || /^(cni-podman|nerdctl)/.test(first.plugin.bridge ?? '')) await facts.get(kubeletPresence);
 
   // CRI-O's named network is a choice that someone made.
   for (const [index, rival] of settings.defaultNetwork ? [] : candidates.entries()) {

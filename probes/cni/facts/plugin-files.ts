@@ -1,7 +1,7 @@
 import { defineFact } from '../../facts.ts';
 import type { FileStatus } from '../../host/files.ts';
 import type { Host } from '../../host/host.ts';
-import type { Format } from '../../host/image/format.ts';
+import type { Format } from '../../host/images/format.ts';
 import { distributions } from '../../node/distributions.ts';
 import { firstExisting } from '../../node/kubelet.ts';
 import { configChoice } from './config-in-use.ts';

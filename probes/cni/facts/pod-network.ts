@@ -95,8 +95,7 @@ function assumePods(subnets: string[], observed: LocalPod[], device: string, bri
 export const podNetwork = defineFact(async (host, facts): Promise<PodNetwork> => {
   const { network, cni, dataplane, bridgeName, bridge } = await facts.get(networkInUse);
   const config = await facts.ifKnown(configInUse);
-  // podman's own config, on a workstation, is no sign of one.
-  if (!network || config?.stock) await facts.get(kubeletPresence);
+  if (!network) await facts.get(kubeletPresence);
 
   const observed = await facts.get(observedPods);
   const subnets = await readSubnets(facts, observed);

@@ -1,4 +1,4 @@
-import { addressOf, contains, familyOf, overlaps, prefixOf } from '../../address.ts';
+import { familyOf, prefixOf, type Span, spanOf } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import type { ApiNode } from '../../host/api-objects.ts';
 import type { Host } from '../../host/host.ts';
@@ -23,10 +23,14 @@ export interface RemoteSubnet {
 export const isCalicoRoute = ({ protocol }: Route): boolean => protocol === 'bird' || protocol === '80';
 
 /** With no range known, a network the size of this node's and close to it is taken for another node's. */
-function isSibling(subnet: string, other: string): boolean {
-  const around = Math.max(0, prefixOf(subnet) - (familyOf(subnet) === 'ipv4' ? 8 : 16));
-  return prefixOf(subnet) === prefixOf(other) && contains(`${addressOf(subnet)}/${around}`, other);
+function isSibling(a: Span, b: Span): boolean {
+  const size = a.last - a.first + 1n;
+  const group = size << (a.family === 'ipv4' ? 8n : 16n);
+  return a.family === b.family && size === b.last - b.first + 1n && a.first / group === b.first / group;
 }
+
+const holds = (outer: Span, inner: Span): boolean =>
+  outer.family === inner.family && outer.first <= inner.first && inner.last <= outer.last;
 
 /** On VXLAN the next hop is the peer's end of the tunnel: its MAC address leads to the node. */
 async function outerAddresses(host: Host, facts: Facts, { link }: Tunnel): Promise<[string, string][]> {
@@ -66,19 +70,18 @@ export async function readRemotes(
   );
   const tunnelOn = new Map(tunnels.map((found) => [found.tunnel.link.name, found]));
 
+  // A large cluster has thousands of routes, so each prefix is parsed once.
+  const [own, ranges] = [subnets.map(spanOf), clusterRanges.map(spanOf)];
   const toPods = routes.filter((route) => {
-    const {
-      dst,
-      hops: [hop],
-    } = route;
+    const [dst, hop] = [route.dst, route.hops[0]];
     const ownTunnel = tunnelOn.get(hop?.device ?? '')?.known?.of.includes(cni ?? '');
     if (route.type !== 'unicast' || (hop?.gateway === undefined && !ownTunnel)) return false;
-    if (subnets.some((subnet) => overlaps(subnet, dst))) return false;
+    const span = spanOf(dst);
+    if (own.some((subnet) => holds(subnet, span) || holds(span, subnet))) return false;
     if (ownTunnel || owners.has(dst) || (cni === 'calico' && isCalicoRoute(route))) return true;
-    const ranges = clusterRanges.filter((range) => familyOf(range) === familyOf(dst));
-    return ranges.length > 0
-      ? ranges.some((range) => contains(range, dst))
-      : subnets.some((subnet) => isSibling(subnet, dst));
+    return ranges.some(({ family }) => family === span.family)
+      ? ranges.some((range) => holds(range, span))
+      : own.some((subnet) => isSibling(subnet, span));
   });
 
   const used = new Set(toPods.map(({ hops }) => hops[0]?.device));

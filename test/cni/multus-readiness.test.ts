@@ -1,0 +1,23 @@
+import t from 'tap';
+import { multusReadiness } from '../../probes/cni/multus-readiness.ts';
+import { bridge, cases, flannel, multus, NET_D, pod } from './nodes.ts';
+
+const waitingFor = (readinessindicatorfile) => multus({ readinessindicatorfile });
+
+await cases(t, multusReadiness, {
+  fires: {
+    'a file that nothing writes': [
+      { files: { ...waitingFor('/run/ready'), ...bridge() } },
+      { subject: '/run/ready', severity: 'critical' },
+    ],
+  },
+  quiet: {
+    'no such setting': { files: { ...multus(), ...bridge() } },
+    "a path in the daemon's container": { files: { ...waitingFor(`/host${NET_D}/20-bridge.conflist`), ...bridge() } },
+    'a network that is starting': {
+      files: { ...waitingFor('/run/flannel/subnet.env'), ...flannel() },
+      pods: [pod('kube-flannel-ds-x')],
+      fresh: true,
+    },
+  },
+});

@@ -1,0 +1,47 @@
+import t from 'tap';
+import { noConfig } from '../../probes/cni/no-config.ts';
+import { apiNode, bridge, cases, containerdConfig, NET_D, pod } from './nodes.ts';
+
+const empty = { [NET_D]: null };
+
+await cases(t, noConfig, {
+  fires: {
+    'an empty folder': [
+      { files: empty },
+      { subject: NET_D, severity: 'critical', summary: /containerd finds no CNI config/ },
+    ],
+    'no folder beside a running kubelet': [{ programs: [] }, { evidence: [{ text: 'does not exist' }] }],
+    'only files of other names': [
+      { files: { [`${NET_D}/10-calico.conflist.bak`]: '{}', [`${NET_D}/sub.conf`]: null } },
+      { subject: NET_D },
+    ],
+    'a folder emptied a moment ago, with no pod to fill it': [
+      { files: empty, programs: [], pods: [], fresh: true },
+      { subject: NET_D },
+    ],
+    'a runtime that reads another folder': [
+      { files: { ...bridge(), ...containerdConfig('conf_dir = "/srv/cni"') } },
+      { subject: '/srv/cni', remedy: { text: /installs its config in \/etc\/cni\/net.d/ } },
+    ],
+    'CRI-O waiting for a network of another name': [
+      { files: { ...bridge(), '/etc/crio/crio.conf': '[crio.network]\ncni_default_network = "multus"\n' } },
+      { summary: 'CRI-O finds no CNI config named multus in /etc/cni/net.d' },
+    ],
+    'a template that waits for a podCIDR': [
+      {
+        files: { ...empty, ...containerdConfig('conf_template = "/etc/cni.template"') },
+        nodes: [apiNode('node1', '10.77.0.11')],
+      },
+      { remedy: { text: /once the Node has a podCIDR/ } },
+    ],
+  },
+  quiet: {
+    'a config': { files: bridge() },
+    'a folder with only a kubelet config': {},
+    "a CNI's pod that is starting": { files: empty, programs: [], pods: [pod('calico-node-abcde')], fresh: true },
+    'a runtime that has a network all the same': {
+      files: empty,
+      status: { conditions: [{ type: 'NetworkReady', status: true }] },
+    },
+  },
+});
