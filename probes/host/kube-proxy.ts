@@ -85,12 +85,12 @@ export function parseProxyMetrics(page: string): ProxyMetrics {
 }
 
 const fatalError =
-  /^[EF]\d{4} [^\]\n]*\] (.*(?:Failed to (?:execute iptables-restore|ensure chain|watch|list)|nftables sync failed|Error running ProxyServer|command failed).*(?:\n\t.*){0,3})/gim;
+  /^[EF]\d{4} .*(?:Failed to (?:execute iptables-restore|ensure chain|watch|list)|nftables sync failed|Error running ProxyServer|command failed).*(?:\n\t.*){0,3}/gim;
 
 /** The runtime puts a time and a stream before each line, and klog indents the lines of a long value. */
 function lastError(log: string): string | undefined {
-  const lines = log.replace(/^\S+ std(?:out|err) [FP] /gm, '');
-  return [...lines.matchAll(fatalError)].at(-1)?.[1]?.replace(/\s+/g, ' ').slice(0, 500);
+  const lines = log.replace(/^\S+ std(?:out|err) [FP] |\r/gm, '');
+  return lines.match(fatalError)?.at(-1)?.replace(/\s+/g, ' ').slice(0, 500);
 }
 
 export function kubeProxySource({ signal, disk }: Cycle): KubeProxySource {

@@ -29,6 +29,10 @@ for (const mode of ['iptables', 'nftables']) {
       },
     });
 
+    await lab.node.sh('ip address add 10.96.0.10 dev lo; iptables -t raw -A PREROUTING -d 10.96.0.10 -j NOTRACK');
+    t.same(await node.problems(noEndpoints), [], 'the node answers for that address, as with NodeLocal DNS');
+    await lab.node.sh('ip address del 10.96.0.10/32 dev lo; iptables -t raw -F');
+
     publish([...coreServices(lab.ip, [lab.ip.peerPod], { internalTrafficPolicy: 'Local' }), ...other]);
     await eventually('the Local policy', async () =>
       /no endpoints on this node/.test((await node.problems(noEndpoints))[0]?.summary),

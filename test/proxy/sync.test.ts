@@ -128,7 +128,7 @@ t.test(
         ' >',
         'I1225 04:00:00.000000       1 proxier.go:833] "Sync failed"',
       ]
-        .map((line) => `2026-12-25T04:00:00.000000000Z stderr F ${line}\n`)
+        .map((line) => `2026-12-25T04:00:00.000000000Z stderr F ${line}\r\n`)
         .join(''),
     });
     const causes = [
