@@ -1,5 +1,5 @@
 import type { CheckResult } from '../probes/inspect.ts';
-import type { Change, Ledger } from './ledger.ts';
+import type { Entries, Ledger } from './ledger.ts';
 import { rank } from './ranking.ts';
 import { counts, type Finding, type Report, type Status, timestamp } from './report.ts';
 import { version } from './version.ts';
@@ -16,27 +16,30 @@ function checkEntry({ id, skipped, undecided, passed }: CheckResult, counted: Fi
   return skipped === undefined ? { id, status: 'pass', reason: passed } : { id, status: 'skipped', reason: skipped };
 }
 
-function statusOf(counted: Finding[], checks: Report['checks']): Status {
+function overallStatus(counted: Finding[], checks: Report['checks']): Status {
   if (counted.some(({ severity }) => severity === 'critical')) return 'critical';
   if (counted.length > 0) return 'warning';
   return checks.some(({ status }) => status === 'error') ? 'unknown' : 'ok';
 }
 
-export function assemble(observation: Observation, ledger: Ledger): { report: Report; changes: Change[] } {
+export function assemble(
+  observation: Observation,
+  ledger: Ledger,
+): { report: Report } & Omit<Entries, 'findings' | 'problems'> {
   const { node, now, notice, host, results } = observation;
-  const { findings, problems, changes } = ledger.enter(results, now);
+  const { findings, problems, ...rest } = ledger.enter(results, now);
   const counted = findings.filter(counts);
   const checks = results.map((result) => checkEntry(result, counted));
   const report: Report = {
     schemaVersion: 1,
     node,
     checkedAt: timestamp(now),
-    status: statusOf(counted, checks),
+    status: overallStatus(counted, checks),
     notice,
     agentVersion: version,
     host,
     findings: rank(findings, problems),
     checks,
   };
-  return { report, changes };
+  return { report, ...rest };
 }

@@ -32,7 +32,7 @@ const commands: CommandEntry[] = [
   {
     usage: 'cluster [node]',
     help: 'show all nodes at a glance, or one in full, through your kubectl',
-    flags: ['output', 'verbose', 'kubeconfig', 'context', 'tokenFile', 'timeout', 'removeConditions'],
+    flags: ['output', 'verbose', 'kubeconfig', 'context', 'namespace', 'tokenFile', 'timeout', 'removeConditions'],
     run: async (options, [node]) => (await import('./commands/cluster.ts')).cluster(node, options),
   },
   {

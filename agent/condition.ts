@@ -1,4 +1,5 @@
 import { counts, type Report, type Status } from './report.ts';
+import { printable } from './terminal.ts';
 
 export const CONDITION_TYPE = 'NodenetProblem';
 export const HEARTBEAT_SECONDS = 5 * 60;
@@ -17,7 +18,7 @@ export interface Verdict {
 }
 
 /** firewall.blocked-flow gives FirewallBlockedFlow. */
-export function reasonOf(check: string): string {
+export function camelCase(check: string): string {
   return check.replace(/(?:^|[.-])(\w)/g, (_, letter: string) => letter.toUpperCase());
 }
 
@@ -31,18 +32,18 @@ export function verdictOf(report: Report): Verdict {
       ? {
           status: 'Unknown',
           reason: 'CheckErred',
-          message: `${erred.id}: ${erred.reason ?? ''}`.slice(0, MAX_MESSAGE_LENGTH),
+          message: printable(`${erred.id}: ${erred.reason ?? ''}`).slice(0, MAX_MESSAGE_LENGTH),
         }
       : { status: 'False', reason: HEALTHY, message: 'No fault was found.' };
   }
   // This may be the only way out of a firewalled node, so it carries the commands: whole, or not at all.
   const { text, commands } = first.remedy;
-  const words = `${sentence(first.summary)}${FIX}${sentence(text)}`;
+  const words = printable(`${sentence(first.summary)}${FIX}${sentence(text)}`);
   const full = commands.length > 0 ? `${words}${RUN}${commands.join(' && ')}` : words;
   return {
     status: report.status === 'critical' ? 'True' : 'False',
-    reason: reasonOf(first.check),
-    message: full.length <= MAX_MESSAGE_LENGTH ? full : words.slice(0, MAX_MESSAGE_LENGTH),
+    reason: camelCase(first.check),
+    message: full.length <= MAX_MESSAGE_LENGTH && full === printable(full) ? full : words.slice(0, MAX_MESSAGE_LENGTH),
   };
 }
 

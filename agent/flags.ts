@@ -81,6 +81,7 @@ export const flagValues = z.object({
 
   kubeconfig: text.optional(),
   context: text.optional(),
+  namespace: text.optional(),
   timeout: duration.default(5),
   removeConditions: toggle.default(false),
 });
@@ -120,6 +121,7 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
 
   kubeconfig: ['file', 'passed on to kubectl'],
   context: ['name', 'passed on to kubectl'],
+  namespace: ['name', "the agents' namespace (default: found by their label)"],
   timeout: ['duration', 'how long to wait for each agent (default: 5s)'],
   removeConditions: ['', 'delete the NodenetProblem condition from every Node, after an uninstall'],
 };

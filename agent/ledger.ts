@@ -14,7 +14,12 @@ export interface Entries {
   /** What each finding's check gave, by the finding's id. */
   problems: Map<string, Problem>;
   changes: Change[];
+  /** A probe has failed once, and the next cycle will tell. */
+  unconfirmed: boolean;
 }
+
+/** For how many cycles a finding may be missing from a check that decided only part of its question. */
+const BENEFIT_OF_DOUBT = 2;
 
 function idOf(check: string, subject: string): string {
   return createHash('sha256').update(`${check}\n${subject}`).digest('hex').slice(0, 16);
@@ -24,7 +29,7 @@ const bySeverity = (a: Problem, b: Problem): number => severities.indexOf(a.seve
 
 /** Turns problems into findings, and keeps all that spans cycles: `since`, debouncing and silences. */
 export class Ledger {
-  #open = new Map<string, { finding: Finding; shown: boolean }>();
+  #open = new Map<string, { finding: Finding; shown: boolean; missed: number }>();
   readonly #silences: Silence[];
   readonly #debounce: boolean;
 
@@ -36,7 +41,7 @@ export class Ledger {
 
   enter(results: CheckResult[], now: number): Entries {
     const before = this.#open;
-    const entries: Entries = { findings: [], problems: new Map(), changes: [] };
+    const entries: Entries = { findings: [], problems: new Map(), changes: [], unconfirmed: false };
     this.#open = new Map();
 
     for (const { id: check, problems } of results) {
@@ -46,7 +51,8 @@ export class Ledger {
         const earlier = before.get(id);
         const finding = this.#finding(id, check, problem, earlier?.finding.since ?? timestamp(now), now);
         const shown = !this.#debounce || !problem.probed || earlier !== undefined;
-        this.#open.set(id, { finding, shown });
+        this.#open.set(id, { finding, shown, missed: 0 });
+        entries.unconfirmed ||= !shown;
         if (!shown) continue;
         entries.findings.push(finding);
         entries.problems.set(id, problem);
@@ -55,11 +61,11 @@ export class Ledger {
       }
     }
 
-    const undecided = new Set(results.filter((result) => result.undecided !== undefined).map(({ id }) => id));
     for (const [id, entry] of before) {
       if (this.#open.has(id) || !entry.shown) continue;
       // A check that could not look has not seen the fault go.
-      if (undecided.has(entry.finding.check)) this.#open.set(id, entry);
+      const { blind, undecided } = results.find((result) => result.id === entry.finding.check) ?? {};
+      if (blind || (undecided !== undefined && entry.missed++ < BENEFIT_OF_DOUBT)) this.#open.set(id, entry);
       else entries.changes.push({ kind: 'cleared', finding: entry.finding });
     }
     return entries;

@@ -25,7 +25,10 @@ const content = z.object({
   settings: z
     .object({ nodeName: z.string(), nodeIp: z.string(), withoutRuntime: z.boolean(), flows: z.array(flow) })
     .partial(),
-  recording,
+  recording: recording.refine(
+    ({ main }) => z.object({ now: z.int().min(0).max(8e15) }).safeParse(main['clock()']?.value).success,
+    { path: ['main', 'clock()'] },
+  ),
 });
 export type Snapshot = z.infer<typeof content>;
 

@@ -12,6 +12,8 @@ export interface CheckResult {
   skipped?: string;
   /** Why it, or a part of it, could not be read or decided. */
   undecided?: string;
+  /** It could look at nothing at all. */
+  blind?: boolean;
   seconds: number;
 }
 
@@ -26,7 +28,7 @@ export async function runCheck(check: Check, facts: Facts): Promise<CheckResult>
   const outcome = await check
     .run(facts)
     .catch((error: unknown) =>
-      error instanceof Absent ? { skipped: error.message } : { undecided: messageOf(error) },
+      error instanceof Absent ? { skipped: error.message } : { undecided: messageOf(error), blind: true },
     );
   const result = Array.isArray(outcome) ? { problems: outcome } : { problems: [], ...outcome };
   return { id: check.id, ...result, seconds: elapsed() };

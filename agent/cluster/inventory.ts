@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { BadInput } from '../../probes/errors.ts';
 import { CONDITION_TYPE, type Verdict } from '../condition.ts';
 import type { Kubectl } from './kubectl.ts';
 
@@ -41,8 +42,17 @@ const ports = z.array(z.object({ name: z.string().optional(), containerPort: z.n
 const podList = z.object({
   items: z.array(
     z.object({
-      metadata: z.object({ name: z.string(), namespace: z.string(), deletionTimestamp: z.string().optional() }),
-      spec: z.object({ nodeName: z.string().optional(), containers: z.array(z.object({ ports })) }),
+      metadata: z.object({
+        name: z.string(),
+        namespace: z.string(),
+        deletionTimestamp: z.string().optional(),
+        ownerReferences: z.array(z.object({ kind: z.string() })).default([]),
+      }),
+      spec: z.object({
+        nodeName: z.string().optional(),
+        hostNetwork: z.boolean().optional(),
+        containers: z.array(z.object({ ports })),
+      }),
       status: z.object({ phase: z.string().default('Pending') }),
     }),
   ),
@@ -56,13 +66,24 @@ export async function listNodes(kubectl: Kubectl): Promise<ListedNode[]> {
   }));
 }
 
-/** Each node's agent. During a rollout there may be two, and the running one counts. */
-export async function listAgents(kubectl: Kubectl): Promise<Map<string | undefined, AgentPod>> {
-  const { items } = await kubectl.json(
-    ['get', 'pods', '--all-namespaces', '--selector=app.kubernetes.io/name=nodenet'],
-    podList,
+/**
+ * Each node's agent. During a rollout there may be two, and the running one counts.
+ * An agent is sent the token and offers commands to run as root, so the label, which any tenant can set, is not enough.
+ */
+export async function listAgents(
+  kubectl: Kubectl,
+  wanted: string | undefined,
+): Promise<Map<string | undefined, AgentPod>> {
+  const scope = wanted === undefined ? '--all-namespaces' : `--namespace=${wanted}`;
+  const { items } = await kubectl.json(['get', 'pods', scope, '--selector=app.kubernetes.io/name=nodenet'], podList);
+  const agents = items.filter(
+    ({ metadata, spec }) => spec.hostNetwork && metadata.ownerReferences.some(({ kind }) => kind === 'DaemonSet'),
   );
-  const pods = items.flatMap(({ metadata: { name, namespace, deletionTimestamp }, spec, status }): AgentPod[] => {
+  const namespaces = [...new Set(agents.map(({ metadata }) => metadata.namespace))];
+  if (namespaces.length > 1)
+    throw new BadInput(`there are agents in ${namespaces.join(' and ')}: choose with --namespace`);
+
+  const pods = agents.flatMap(({ metadata: { name, namespace, deletionTimestamp }, spec, status }): AgentPod[] => {
     const port = spec.containers.flatMap((it) => it.ports).find((it) => it.name === 'http' || it.name === 'https');
     if (!port) return [];
     const path = `/api/v1/namespaces/${namespace}/pods/${port.name ?? ''}:${name}:${port.containerPort}/proxy/findings`;

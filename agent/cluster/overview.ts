@@ -1,6 +1,7 @@
 import { quote } from '../../probes/shell.ts';
+import { blindChecks, byReason } from '../check-summary.ts';
 import { CONDITION_TYPE, partsOf } from '../condition.ts';
-import { badge, blindChecks, block, byReason, reportText } from '../render/text.ts';
+import { badge, block, reportText } from '../render/text.ts';
 import { counts, type Finding, type Status, statuses } from '../report.ts';
 import { colour, plural, printable } from '../terminal.ts';
 import { type NodeView, worstFirst } from './survey.ts';

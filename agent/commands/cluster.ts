@@ -21,7 +21,7 @@ function progress(text: string): void {
 async function survey(kubectl: Kubectl, nodes: ListedNode[], options: Options): Promise<NodeView[]> {
   const token = options.tokenFile === undefined ? undefined : await readToken(options.tokenFile);
   try {
-    const agents = await listAgents(kubectl);
+    const agents = await listAgents(kubectl, options.namespace);
     let done = 0;
     return await kubectl.withProxy((get) =>
       pLimit(AGENTS_AT_ONCE).map(nodes, async (node) => {
@@ -39,8 +39,8 @@ async function survey(kubectl: Kubectl, nodes: ListedNode[], options: Options): 
   }
 }
 
-async function removeConditions(kubectl: Kubectl, nodes: ListedNode[]): Promise<number> {
-  const agents = await listAgents(kubectl);
+async function removeConditions(kubectl: Kubectl, nodes: ListedNode[], { namespace }: Options): Promise<number> {
+  const agents = await listAgents(kubectl, namespace);
   const running = nodes.find(({ name }) => agents.has(name));
   if (running)
     throw new BadInput(
@@ -67,7 +67,7 @@ export async function cluster(nodeName: string | undefined, options: Options): P
       )}`,
     );
   }
-  if (options.removeConditions) return removeConditions(kubectl, nodes);
+  if (options.removeConditions) return removeConditions(kubectl, nodes, options);
 
   const views = (await survey(kubectl, nodes, options)).sort(worstFirst);
   const status = views[0]?.status ?? 'unknown';

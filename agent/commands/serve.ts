@@ -39,13 +39,16 @@ export async function serve(options: Options): Promise<number> {
       Promise.all([observe(facts, checks), Promise.all(gauges.map((gauge) => readGauge(gauge, facts)))]),
     );
     if (stop.aborted) return;
-    const { report, changes } = assemble(observation, ledger);
+    const { report, changes, unconfirmed } = assemble(observation, ledger);
+    // After a restart, a lasting fault that only a probe shows must not flip the condition for one interval.
+    const premature = unconfirmed && !board.report && report.status === 'ok';
     board.post({ report, results: observation.results, gauges: readings, finishedAt: Date.now(), seconds: elapsed() });
     log.cycle(report, changes);
 
     await refreshHttp();
     if (!publisher || report.notice !== undefined) return;
     publisher.note(changes);
+    if (premature) return;
     await log.attempt('writing the Node condition', () => publisher.writeCondition(report));
     await log.attempt('writing Events', () => publisher.writeEvents(report.node));
   }

@@ -8,7 +8,7 @@ import { openContext } from '../context.ts';
 import { observe, sampleCounters, withFacts } from '../cycle.ts';
 import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';
-import { tally } from '../render/text.ts';
+import { tally } from '../check-summary.ts';
 import { writeSnapshot } from '../snapshot-file.ts';
 import { printable } from '../terminal.ts';
 

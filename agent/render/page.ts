@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
 import type { Check } from '../../probes/check.ts';
+import { blindChecks, byReason, tally } from '../check-summary.ts';
 import type { Finding, Report } from '../report.ts';
 import { Html, markup } from './html.ts';
 import { style } from './style.ts';
-import { blindChecks, byReason, STALE, tally } from './text.ts';
+import { STALE } from './text.ts';
 
 export const contentSecurityPolicy = [
   "default-src 'none'",

@@ -1,6 +1,7 @@
 import type { Evidence } from '../../probes/finding.ts';
-import { checkStatuses, type Finding, type Report, type Status } from '../report.ts';
-import { colour, plural, printable } from '../terminal.ts';
+import { blindChecks, byReason, tally } from '../check-summary.ts';
+import { type Finding, type Report, type Status } from '../report.ts';
+import { colour, printable } from '../terminal.ts';
 
 const paint = {
   critical: colour.red,
@@ -41,24 +42,6 @@ export function findingText(finding: Finding, all: Finding[]): string[] {
     ...block('persist', remedy.persist),
     ...block('undo', remedy.undo),
   ];
-}
-
-/** The checks that have a reason, with those that share one put together. */
-export function byReason(checks: Report['checks']): [reason: string, ids: string[]][] {
-  const groups = new Map<string, string[]>();
-  for (const { id, reason } of checks)
-    if (reason !== undefined) groups.set(reason, [...(groups.get(reason) ?? []), id]);
-  return [...groups];
-}
-
-/** Those that erred, and those that found a fault but could not decide everything. */
-export const blindChecks = ({ checks }: Report): Report['checks'] =>
-  checks.filter(({ status, reason }) => (status === 'error' || status === 'fail') && reason !== undefined);
-
-export function tally({ checks }: Report): string {
-  const words = { pass: 'passed', fail: 'failed', skipped: 'skipped', error: 'erred' };
-  const parts = checkStatuses.map((status) => `${checks.filter((it) => it.status === status).length} ${words[status]}`);
-  return `${plural(checks.length, 'check')}: ${parts.join(', ')}`;
 }
 
 export const STALE = 'This report is stale: the agent has not finished a cycle in time.';

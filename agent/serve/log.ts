@@ -2,7 +2,7 @@ import { type Logger, pino, stdTimeFunctions } from 'pino';
 import { within } from '../../probes/host/clock.ts';
 import { Absent, messageOf } from '../../probes/errors.ts';
 import type { Change } from '../ledger.ts';
-import { blindChecks } from '../render/text.ts';
+import { blindChecks } from '../check-summary.ts';
 import { counts, type Report } from '../report.ts';
 import { printable } from '../terminal.ts';
 

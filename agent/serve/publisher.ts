@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import type { ApiClient } from '../../probes/host/api-client.ts';
 import { stopwatch } from '../../probes/host/clock.ts';
-import { CONDITION_TYPE, HEARTBEAT_SECONDS, reasonOf, type Verdict, verdictOf } from '../condition.ts';
+import { CONDITION_TYPE, HEARTBEAT_SECONDS, camelCase, type Verdict, verdictOf } from '../condition.ts';
 import type { Change } from '../ledger.ts';
 import { counts, type Report, timestamp } from '../report.ts';
+import { printable } from '../terminal.ts';
 
 const EVENT_BURST = 10;
 const SECONDS_PER_EVENT = 60;
@@ -84,8 +85,8 @@ export class Publisher {
         metadata: { generateName: `${nodeName}.nodenet-` },
         involvedObject: { apiVersion: 'v1', kind: 'Node', name: nodeName, uid },
         type: appeared ? 'Warning' : 'Normal',
-        reason: reasonOf(finding.check) + (appeared ? '' : 'Cleared'),
-        message: `${appeared ? '' : 'Cleared: '}${finding.summary}`.slice(0, MAX_EVENT_LENGTH),
+        reason: camelCase(finding.check) + (appeared ? '' : 'Cleared'),
+        message: `${appeared ? '' : 'Cleared: '}${printable(finding.summary)}`.slice(0, MAX_EVENT_LENGTH),
         source: { component: 'nodenet', host: nodeName },
         ...{ firstTimestamp: at, lastTimestamp: at, count: 1 },
       };

@@ -6,8 +6,8 @@ import { refuseMetadata } from './dial-guard.ts';
 import { Disk } from './disk.ts';
 
 const ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
-const CONNECT_SECONDS = 2;
-const ANSWER_SECONDS = 6;
+const CONNECT_SECONDS = 3;
+const ANSWER_SECONDS = 8;
 const MAX_BODY_MIB = 32;
 const MAX_ENDPOINTS_TRIED = 2;
 const BACKOFF_SECONDS = { first: 2, most: 120 };
@@ -40,6 +40,9 @@ export class ApiRefusal extends Error {
     this.continueToken = details?.metadata?.continue;
   }
 }
+
+/** The server may have taken the request on, so it must not be sent elsewhere too. */
+class Unanswered extends Error {}
 
 function parseJson(text: string): unknown {
   try {
@@ -81,10 +84,14 @@ function send(
         resolve({ status: response.statusCode ?? 0, retryAfter, body: Buffer.concat(chunks).toString() });
       });
     });
-    const limit = (seconds: number, what: string): NodeJS.Timeout =>
-      setTimeout(() => call.destroy(new Error(`no ${what} in ${seconds} s`)), seconds * 1000);
-    const timers = [limit(CONNECT_SECONDS, 'connection'), limit(ANSWER_SECONDS, 'answer')];
-    call.on('socket', (socket) => socket.once('connect', () => clearTimeout(timers[0])));
+    const timers = [
+      setTimeout(() => call.destroy(new Error(`no connection in ${CONNECT_SECONDS} s`)), CONNECT_SECONDS * 1000),
+      setTimeout(
+        () => call.destroy(new Unanswered(`${server} gave no answer in ${ANSWER_SECONDS} s`)),
+        ANSWER_SECONDS * 1000,
+      ),
+    ];
+    call.on('socket', (socket) => socket.once('secureConnect', () => clearTimeout(timers[0])));
     call.on('close', () => timers.forEach(clearTimeout)).on('error', reject);
     call.end(body === undefined ? undefined : JSON.stringify(body));
   });
@@ -99,8 +106,9 @@ export class ApiClient {
 
   readonly #override: string | undefined;
   readonly #account: string;
-  #working: string | undefined;
-  #backoff: { failures: number; until: number; error: Error } | undefined;
+  #preferred: string | undefined;
+  /** By resource, so that a list which the server throttles holds up neither other facts nor the Node condition. */
+  readonly #waits = new Map<string, { failures: number; until: number; error: Error }>();
 
   constructor(override?: string, account = ACCOUNT) {
     this.#override = override;
@@ -112,15 +120,18 @@ export class ApiClient {
     const disk = new Disk('/');
     const [token, ca] = await Promise.all(['token', 'ca.crt'].map((name) => disk.text(`${this.#account}/${name}`)));
     if (token === undefined || ca === undefined) throw new Absent('there are no credentials for the API server here');
-    if (this.#backoff && performance.now() < this.#backoff.until) throw this.#backoff.error;
+    const resource = `${call.method ?? 'GET'} ${call.path.replace(/\?.*/, '')}`;
+    const wait = this.#waits.get(resource);
+    if (wait && performance.now() < wait.until) throw wait.error;
 
     const answer = await this.#reach(token.trim(), ca, call);
-    if (answer.status === 429 || answer.status >= 500) throw this.#backOff(new ApiRefusal(answer), answer.retryAfter);
-    this.#backoff = undefined;
+    if (answer instanceof Error) throw this.#backOff(resource, answer, 0);
+    if (answer.status === 429 || answer.status >= 500)
+      throw this.#backOff(resource, new ApiRefusal(answer), answer.retryAfter);
+    this.#waits.delete(resource);
     if (answer.status >= 300) throw new ApiRefusal(answer);
     const parsed = schema.safeParse(parseJson(answer.body));
-    if (!parsed.success)
-      throw new Error(`the API server's answer to ${call.path.replace(/\?.*/, '')} is not understood`);
+    if (!parsed.success) throw new Error(`the API server's answer to ${resource} is not understood`);
     return parsed.data;
   }
 
@@ -129,37 +140,38 @@ export class ApiClient {
     if (this.#override !== undefined) return [this.#override];
     const service = serviceFromEnvironment();
     const clusterIp = service && `https://${withPort(service.address, service.port)}`;
-    const all = [this.#working, clusterIp, this.kubeletServer, ...this.endpoints.slice(0, MAX_ENDPOINTS_TRIED)];
-    return [...new Set(all.filter((server) => server !== undefined))];
+    const all = [clusterIp, this.kubeletServer, ...this.endpoints.slice(0, MAX_ENDPOINTS_TRIED)];
+    const servers = [...new Set(all.filter((server) => server !== undefined))];
+    const first = Math.max(0, servers.indexOf(this.#preferred ?? ''));
+    return [...servers.slice(first), ...servers.slice(0, first)];
   }
 
-  async #reach(token: string, ca: string, call: ApiRequest): Promise<Answer> {
+  /** Rejects when no address takes the request. That costs the server nothing, so it earns no wait. */
+  async #reach(token: string, ca: string, call: ApiRequest): Promise<Answer | Unanswered> {
+    const servers = this.#servers();
+    if (servers.length === 0) throw new Absent('no address of the API server is known');
     const failures: string[] = [];
-    for (const server of this.#servers()) {
+    for (const [index, server] of servers.entries()) {
       try {
         const answer = await send(server, token, ca, call);
-        this.#working = server;
+        this.#preferred = answer.status < 500 ? server : servers[index + 1];
         return answer;
       } catch (error) {
         call.signal?.throwIfAborted();
+        this.#preferred = servers[index + 1];
+        if (error instanceof Unanswered) return error;
         failures.push(`${server}: ${codeOf(error) ?? messageOf(error)}`);
       }
     }
-    if (failures.length === 0) throw new Absent('no address of the API server is known');
-    // Retrying at the next cycle costs an unreachable server nothing, so this wait does not grow.
-    this.#backoff = undefined;
-    throw this.#backOff(new Error(`the API server cannot be reached (${failures.join('; ')})`), 0);
+    throw new Error(`the API server cannot be reached (${failures.sort().join('; ')})`);
   }
 
-  /** Until the wait is over, calls fail at once with the same error. */
-  #backOff(error: Error, askedSeconds: number): Error {
-    const now = performance.now();
-    // Calls that were under way together fail together, and count once.
-    if (this.#backoff && now < this.#backoff.until) return error;
-    const failures = (this.#backoff?.failures ?? 0) + 1;
+  /** Until the wait is over, calls for that resource fail at once with the same error. */
+  #backOff(resource: string, error: Error, askedSeconds: number): Error {
+    const failures = (this.#waits.get(resource)?.failures ?? 0) + 1;
     const growing = BACKOFF_SECONDS.first * 2 ** (failures - 1) * (1 + Math.random() / 2);
     const seconds = Math.min(Math.max(growing, askedSeconds), BACKOFF_SECONDS.most);
-    this.#backoff = { failures, until: now + seconds * 1000, error };
+    this.#waits.set(resource, { failures, until: performance.now() + seconds * 1000, error });
     return error;
   }
 }

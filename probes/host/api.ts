@@ -115,7 +115,7 @@ export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
     return {
       apiServiceAddress: () => Promise.resolve(serviceFromEnvironment()),
       offerApiServer(url) {
-        client.kubeletServer = url;
+        client.kubeletServer = url ?? client.kubeletServer;
         return Promise.resolve();
       },
       apiNode: (name) =>

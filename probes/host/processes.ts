@@ -63,18 +63,20 @@ export function processSource({ disk, ownDisk }: Cycle): ProcessSource {
         const name = nameOf(proc, pid) ?? basename((await argv().catch(() => []))[0] ?? '').slice(0, 15);
         const program = programByName.get(name);
         if (program === undefined) return [];
-        const args = await argv();
-        // A zombie has no arguments.
+        const network = (await view.locate(`/proc/${pid}/net/dev`))?.stats.ino;
+        const hostNetwork = network === undefined || network === ownNetwork;
+        // One pod's stuck process must not cost the list of all the others.
+        const args = await (hostNetwork ? argv() : argv().catch(() => []));
+        // A process that has ended has no arguments.
         if (!args[0]) return [];
         const parent = /^PPid:\s*(\d+)/m.exec((await view.text(`/proc/${pid}/status`)) ?? '')?.[1];
-        const network = (await view.locate(`/proc/${pid}/net/dev`))?.stats.ino;
         return [
           {
             pid: Number(pid),
             program,
             parent: parent === undefined ? undefined : nameOf(proc, parent),
             flags: keptFlags(args.slice(1, args.at(-1) === '' ? -1 : undefined), programs[program] ?? []),
-            hostNetwork: network === undefined || network === ownNetwork,
+            hostNetwork,
             inPod: /kubepods|[/-]pod[0-9a-f]{8}[-_]/.test((await view.text(`/proc/${pid}/cgroup`)) ?? ''),
           },
         ];

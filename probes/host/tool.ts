@@ -1,7 +1,10 @@
+import { EventEmitter, once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { execa } from 'execa';
 import type { z } from 'zod';
 
 const TIMEOUT_SECONDS = 15;
+const KILL_WAIT_MS = 2000;
 const MAX_STDERR_BYTES = 4096;
 
 // All running tools share one allowance, so that several floods at once cannot exhaust the agent's memory.
@@ -12,6 +15,9 @@ let heldBytes = 0;
 
 // The administration folders are missing from an ordinary user's PATH.
 const PATH = `${process.env.PATH ?? '/usr/bin:/bin'}:/usr/sbin:/sbin`;
+
+// A child that waits inside the kernel outlives SIGKILL. Starting its command again would only add another.
+const dying = new Map<string, string>();
 
 export interface ToolOutput {
   stdout: Buffer;
@@ -33,6 +39,8 @@ export async function runTool(
   env: Record<string, string> = {},
 ): Promise<ToolOutput> {
   signal.throwIfAborted();
+  const command = [program, ...args].join(' ');
+  if (dying.has(command)) throw new ToolError(`${command} ${dying.get(command) ?? ''}, and has still not ended`);
   const child = execa(program, args, {
     env: { PATH, LC_ALL: 'C', ...env },
     extendEnv: false,
@@ -41,12 +49,15 @@ export async function runTool(
     reject: false,
   });
   let stopped: string | undefined;
+  const killed = new EventEmitter();
   // Closing the pipes too means that a grandchild which holds them cannot keep the call open.
   const stop = (why: string): void => {
-    stopped ??= why;
+    if (stopped !== undefined) return;
+    stopped = why;
     child.kill('SIGKILL');
     child.stdout.destroy();
     child.stderr.destroy();
+    killed.emit('killed');
   };
   const cancel = (): void => stop('was cancelled');
   const timer = setTimeout(() => stop(`did not finish in ${TIMEOUT_SECONDS} s`), TIMEOUT_SECONDS * 1000);
@@ -66,16 +77,22 @@ export async function runTool(
   child.stderr.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
   });
-  const result = await child;
+  const givenUp = once(killed, 'killed').then(() => sleep(KILL_WAIT_MS));
+  const result = await Promise.race([child, givenUp]);
   heldBytes -= size;
   clearTimeout(timer);
   signal.removeEventListener('abort', cancel);
+  if (!result) {
+    dying.set(command, stopped ?? '');
+    void child.then(() => dying.delete(command));
+    throw new ToolError(`${command} ${stopped ?? ''}`);
+  }
   if (!result.failed && stopped === undefined) return { stdout: Buffer.concat(chunks), stderr };
 
   const missing = result.code === 'ENOENT';
   const complaint = stderr.trim().split('\n')[0] || (result.code ?? `exit code ${result.exitCode ?? 'unknown'}`);
   const why = stopped ?? (result.signal ? `was killed by ${result.signal}` : `failed: ${complaint}`);
-  const error = new ToolError(missing ? `${program} is not installed` : `${[program, ...args].join(' ')} ${why}`);
+  const error = new ToolError(missing ? `${program} is not installed` : `${command} ${why}`);
   throw Object.assign(error, { stderr, missing, exitCode: stopped === undefined ? result.exitCode : undefined });
 }
 

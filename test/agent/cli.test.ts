@@ -71,6 +71,10 @@ t.test('wrong usage and bad input get exit 2 and one line that names the cause',
       from('newer', edited({ formatVersion: 2, agentVersion: '9.0.0', recording: 0 })),
       /format 2, newer .* upgrade to 9.0.0/,
     ],
+    [
+      from('timeless', edited({ recording: { baseline: {}, main: { 'clock()': { value: { now: 'x' } } } } })),
+      /is damaged at .*clock/,
+    ],
     [from('hollow', edited({ recording: {} })), /is damaged at recording.baseline/],
   ]) {
     const { exitCode, stdout, stderr } = await nodenet(args);

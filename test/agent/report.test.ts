@@ -6,7 +6,7 @@ import { reportSchema } from '../../agent/report.ts';
 import { toJson } from '../../agent/terminal.ts';
 import { enter, NOW, problem, reportOf } from '../lab/agent.ts';
 
-const blind = { undecided: 'nft is not installed' };
+const blind = { undecided: 'nft is not installed', blind: true };
 
 t.test('the status is the first that holds, and the condition tells it', async (t) => {
   for (const [results, status, checkStatuses, condition] of [
@@ -68,6 +68,12 @@ t.test('across cycles', async (t) => {
     cycles(new Ledger([], true), probed, [], probed, probed),
     ['', '', '', 'appeared 04:02'],
     'a probe must fail twice',
+  );
+  const partial = { undecided: 'one flow hangs on a rate limit' };
+  t.same(
+    cycles(new Ledger([]), fault, partial, partial, partial),
+    ['appeared 04:00', '', '', 'cleared'],
+    'a lasting doubt elsewhere does not hold it for ever',
   );
   t.same(cycles(new Ledger([]), probed), ['appeared 04:00'], 'but not in a single pass');
   t.same(
@@ -138,5 +144,6 @@ t.test('control characters from the host reach no terminal', async (t) => {
   const report = reportOf({ 'a.x': [finding], 'b.y': { undecided: evil }, 'c.z': { skipped: evil } }, { node: evil });
   for (const text of [reportText(report, true).join(''), toJson(report).replaceAll('\n', '')])
     t.notMatch(text, /[\p{Cc}\u202e]/u);
+  t.notMatch(verdictOf(report).message, /[\p{Cc}\u202e]|Run on the node/u);
   t.equal(JSON.parse(toJson(report)).node, evil, 'JSON still holds the true text');
 });

@@ -35,11 +35,14 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
   const allWell = () => outputWhere(({ exitCode }) => exitCode === 0, 'cluster');
 
   await step('with nothing deployed, no node is called healthy, and kubectl debug runs it once', async (t) => {
+    const impostor = { ports: [{ name: 'http', containerPort: 80 }] };
+    await cluster.createPod('impostor', node1, impostor);
+    await cluster.kubectl(['label', 'pod/impostor', 'app.kubernetes.io/name=nodenet']);
     t.match(await nodenet('cluster'), { exitCode: 2, stdout: /2 nodes: 2 unknown[^]*agent is absent[^]*node1, node2/ });
     const undo = await rejectForwarding(node2);
     const command = ['nodenet', 'check', '--host-root', '/host', '--node-name', 'node2'];
     await cluster.kubectl(['debug', 'node/node2', '--profile=sysadmin', `--image=${agentImage}`, '--', ...command]);
-    const [{ metadata }] = (await cluster.get('pods')).items;
+    const [{ metadata }] = (await cluster.get('pods', '--field-selector=spec.nodeName=node2')).items;
     const output = await eventually(
       'its report',
       async () => /[^]*\d+ checks: .*/.exec(await cluster.kubectl(['logs', metadata.name]))?.[0],

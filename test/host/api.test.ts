@@ -79,7 +79,6 @@ t.test('the token goes to no server that the cluster does not vouch for', async 
 });
 
 t.test("the ClusterIP gives way to the kubelet's URL, and that to the last known endpoints", async (t) => {
-  const step = steppedClock(t);
   const servers = await Promise.all(['service', 'kubelet', 'endpoint'].map((name) => apiServer(t, () => [200, name])));
   Object.assign(process.env, { KUBERNETES_SERVICE_HOST: '127.0.0.1', KUBERNETES_SERVICE_PORT: servers[0].port });
   t.teardown(() => delete process.env.KUBERNETES_SERVICE_HOST);
@@ -91,8 +90,14 @@ t.test("the ClusterIP gives way to the kubelet's URL, and that to the last known
     t.equal(await ping(client), name);
     servers[index].stop();
   }
-  step(10);
   await t.rejects(ping(client), /cannot be reached \((https:[^;]*ECONNREFUSED(; )?){3}\)/);
+});
+
+t.test('a member that answers 5xx is passed over at the next call', async (t) => {
+  const [sick, well] = await Promise.all([503, 200].map((status) => apiServer(t, () => [status, 'answer'])));
+  const client = Object.assign(new ApiClient(undefined, account), { endpoints: [sick.url, well.url] });
+  await t.rejects(ping(client), /answered 503/);
+  t.equal(await client.call({ path: '/other' }, z.unknown()), 'answer');
 });
 
 t.test('429 and 5xx are met with a growing wait, which honours Retry-After', async (t) => {
@@ -103,6 +108,8 @@ t.test('429 and 5xx are met with a growing wait, which honours Retry-After', asy
   step(50);
   await t.rejects(ping(client), /answered 429/);
   t.equal(seen.length, 1);
+  await t.rejects(client.call({ path: '/other' }, z.unknown()));
+  t.equal(seen.length, 2, 'another resource does not wait for it');
 
   answer = [503, 'no'];
   for (let count = 0; count < 120; count++) await ping(client).catch(() => step(5));
@@ -113,7 +120,7 @@ t.test('429 and 5xx are met with a growing wait, which honours Retry-After', asy
 });
 
 t.test('a server that accepts and never answers is given up on', async (t) => {
-  await t.rejects(ping((await apiServer(t, () => undefined)).client), /no answer in 6 s/);
+  await t.rejects(ping((await apiServer(t, () => undefined)).client), /no answer in 8 s/);
 });
 
 t.test('pods are listed across pages, and cut down', async (t) => {

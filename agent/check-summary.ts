@@ -1,0 +1,20 @@
+import { checkStatuses, type Report } from './report.ts';
+import { plural } from './terminal.ts';
+
+/** The checks that have a reason, with those that share one put together. */
+export function byReason(checks: Report['checks']): [reason: string, ids: string[]][] {
+  const groups = new Map<string, string[]>();
+  for (const { id, reason } of checks)
+    if (reason !== undefined) groups.set(reason, [...(groups.get(reason) ?? []), id]);
+  return [...groups];
+}
+
+/** Those that erred, and those that found a fault but could not decide everything. */
+export const blindChecks = ({ checks }: Report): Report['checks'] =>
+  checks.filter(({ status, reason }) => (status === 'error' || status === 'fail') && reason !== undefined);
+
+export function tally({ checks }: Report): string {
+  const words = { pass: 'passed', fail: 'failed', skipped: 'skipped', error: 'erred' };
+  const parts = checkStatuses.map((status) => `${checks.filter((it) => it.status === status).length} ${words[status]}`);
+  return `${plural(checks.length, 'check')}: ${parts.join(', ')}`;
+}
