@@ -1,5 +1,4 @@
 import { addressAt, contains, familyOf } from '../address.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
 import type { Facts } from '../facts.ts';
 import type { Host } from '../host/host.ts';
 import { listeners, neighbours, processes } from '../node/basics.ts';
@@ -87,17 +86,15 @@ async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: E
   return address === undefined ? [] : [await around.locate('peer node', address, false)];
 }
 
-const somePeers = (around: Surroundings): Promise<End[]> =>
-  Promise.all(around.peers.slice(0, MAX_PEERS).map((address) => around.locate('peer node', address, true)));
+const somePeers = (around: Surroundings, peers: string[]): Promise<End[]> =>
+  Promise.all(peers.slice(0, MAX_PEERS).map((address) => around.locate('peer node', address, true)));
 
 /** The outer packets of the pod network's tunnels, in and out. */
-export async function tunnelFlows(facts: Facts, around: Surroundings): Promise<Flow[]> {
-  const { node, family } = around;
-  const peers = await somePeers(around);
-  const tunnels = (await facts.get(podNetwork)).tunnels.filter((tunnel) => tunnel.family === family);
-  return tunnels.flatMap(({ link, protocol, port }) => {
+export async function tunnelFlows(around: Surroundings): Promise<Flow[]> {
+  const { node, local, tunnels } = around;
+  const flows = tunnels.map(async ({ link, protocol, port, peers }) => {
     const address = link.tunnel?.local;
-    const own = address !== undefined && around.local.has(address) ? { ...node, address, observed: true } : node;
+    const own = address !== undefined && local.has(address) ? { ...node, address, observed: true } : node;
     const flow = (from: End, to: End): Flow => ({
       kind: 'tunnel',
       from,
@@ -106,14 +103,15 @@ export async function tunnelFlows(facts: Facts, around: Surroundings): Promise<F
       port,
       tunnel: link.name,
     });
-    return peers.flatMap((peer) => [flow(peer, own), flow(own, peer)]);
+    return (await somePeers(around, peers)).flatMap((peer) => [flow(peer, own), flow(own, peer)]);
   });
+  return (await Promise.all(flows)).flat();
 }
 
 /** To the ports that other nodes call, where this one listens on them. */
 export async function listenerFlows(host: Host, facts: Facts, around: Surroundings): Promise<Flow[]> {
   const { node, family } = around;
-  const [peers, open] = await Promise.all([somePeers(around), facts.get(listeners)]);
+  const [peers, open] = await Promise.all([somePeers(around, around.peers), facts.get(listeners)]);
   const anywhere = ['*', family === 'ipv4' ? '0.0.0.0' : '::', node.address];
   const listens = (port: number): boolean =>
     open.some((it) => it.protocol === 'tcp' && it.port === port && anywhere.includes(it.address));

@@ -1,7 +1,7 @@
 import { contains } from '../address.ts';
 import type { Selector } from '../packet/rule.ts';
 import type { Surroundings } from './facts/surroundings.ts';
-import type { FlowKind } from './flow.ts';
+import type { Flow, FlowKind } from './flow.ts';
 import type { Stop } from './follow.ts';
 
 const MAX_LISTED_PEERS = 4;
@@ -11,7 +11,8 @@ const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server'];
 export type Accept = Pick<Selector, 'src' | 'dst' | 'protocol' | 'sport' | 'dport'> & { established?: boolean };
 
 /** The other nodes: one by one where they are few, else by the network that they share with this one. */
-function peerRanges({ peers, lan }: Surroundings, address: string): string[] {
+function peerRanges({ lan, tunnels, ...around }: Surroundings, { tunnel }: Flow, address: string): string[] {
+  const { peers } = tunnels.find(({ link }) => link.name === tunnel) ?? around;
   const all = [...new Set([...peers, address])];
   if (all.length <= MAX_LISTED_PEERS) return all;
   return [...new Set(all.map((peer) => (contains(lan, peer) ? lan : peer)))];
@@ -25,7 +26,7 @@ export function acceptsFor(around: Surroundings, { flow, leg, branch, tracked }:
     around.local.has(address) ? undefined : around.podRangeOf(address);
   const widen = (address: string): string[] =>
     betweenNodes.includes(flow.kind) && !around.local.has(address)
-      ? peerRanges(around, address)
+      ? peerRanges(around, flow, address)
       : [podRange(address) ?? address];
 
   // Kubernetes promises that any pod reaches any other. What it may not is NetworkPolicy's to say.

@@ -261,6 +261,27 @@ await t.test('between nodes', onKernel(), async (t) => {
     );
     t.match(linesOf(problems, 'commands'), { length: 1, 0: '-s 10.77.0.12 -p udp --dport 8472' });
   });
+  // The API server's list of nodes is a stand-in.
+  const cluster = (network) => {
+    const nodes = [12, 13, 14, 15, 16].map((host) => ({
+      name: `node${host}`,
+      internalIps: [`${network}.${host}`],
+      podCidrs: [],
+      annotations: {},
+    }));
+    return { host: { apiNodePage: { nodes, complete: true } } };
+  };
+  await withRules(lab, drop(`! -s ${lab.ip.peer} -p udp --dport 8472`), () =>
+    expectQuiet(t, lab, "a tunnel that is open only on a network other than the nodes' own", cluster('10.88.0')),
+  );
+  await withRules(lab, drop('-p tcp --dport 6443'), async () => {
+    const commands = linesOf((await lab.inspect(cluster('10.77.0'))).problems, 'commands');
+    t.match(
+      commands,
+      { length: 1, 0: '-s 10.77.0.0/24 -p tcp --dport 6443' },
+      'many peers are let in by their network',
+    );
+  });
   await withRules(lab, drop('-p udp --dport 4789'), () => expectQuiet(t, lab, "another tunnel's port"));
   await withRules(lab, drop('-p tcp --dport 6443'), async () => {
     t.match(await expectMended(t, lab, { broken: { peerToApi: 'timeout' } }), [

@@ -11,7 +11,7 @@ import {
   networkOf,
   spanOf,
 } from '../../address.ts';
-import { type PodNetwork, podNetwork, type RemoteSubnet } from '../../cni/facts/pod-network.ts';
+import { type PodNetwork, podNetwork, type RemoteSubnet, type Tunnel } from '../../cni/facts/pod-network.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Host } from '../../host/host.ts';
 import type { Link } from '../../host/links.ts';
@@ -36,6 +36,8 @@ export interface Surroundings {
   apiServers: { address: string; port: number; observed: boolean }[];
   /** The addresses of the other nodes. */
   peers: string[];
+  /** The tunnels whose outer packets are of this family, each with its other ends. */
+  tunnels: (Tunnel & { peers: string[] })[];
   /** The range of the pods that an address is one of. */
   podRangeOf(address: string): string | undefined;
   /** The pods to try, the best first. */
@@ -100,16 +102,23 @@ async function readNodeAddress(
   return guess === undefined ? undefined : { name: 'node', address: guess, observed: false };
 }
 
-async function readPeers(host: Host, facts: Facts, network: PodNetwork): Promise<string[]> {
+async function readPeers(facts: Facts, { remotes }: PodNetwork): Promise<string[]> {
   const [own, page] = await Promise.all([facts.get(nodeName), facts.ifKnown(nodePage)]);
-  const routed = network.remotes.flatMap(({ node }) => node ?? []);
-  if (page)
-    return [...routed, ...page.nodes.filter(({ name }) => name !== own).flatMap(({ internalIps }) => internalIps)];
-  if (routed.length > 0) return routed;
-  const entries = network.tunnels
-    .filter(({ kind }) => kind === 'vxlan')
-    .map(({ link }) => host.tunnelEndpoints(link.name).catch(() => []));
-  return (await Promise.all(entries)).flat().map(({ remote }) => remote);
+  if (!page) return remotes.flatMap(({ node }) => node ?? []);
+  return page.nodes.filter(({ name }) => name !== own).flatMap(({ internalIps }) => internalIps);
+}
+
+/** A tunnel may run over another network than the nodes' own addresses, so these are only the last resort. */
+async function readTunnelPeers(
+  host: Host,
+  { remotes }: PodNetwork,
+  { link, kind }: Tunnel,
+  peers: string[],
+): Promise<string[]> {
+  const routed = remotes.filter(({ observed, node }) => observed && node !== undefined);
+  if (routed.length > 0) return routed.flatMap(({ device, node = '' }) => (device === link.name ? node : []));
+  const entries = kind === 'vxlan' ? await host.tunnelEndpoints(link.name).catch(() => []) : [];
+  return entries.length > 0 ? entries.map(({ remote }) => remote) : peers;
 }
 
 /** The cluster DNS's endpoints are the only remote pods that a node can see. */
@@ -133,7 +142,8 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
   // IPv6 addresses are on most machines, whether or not the cluster uses them.
   const asked = facts.settings.flows?.some(({ from, to }) => unique([from, to], family).length > 0);
   const named = unique([facts.settings.nodeIp ?? '', ...(await facts.get(kubeletSettings)).nodeIps], family);
-  if (family === 'ipv6' && !asked && apiServers.length + pods.length + named.length === 0) return [];
+  const used = asked === true || network.tunnels.some((tunnel) => tunnel.family === family);
+  if (family === 'ipv6' && !used && apiServers.length + pods.length + named.length === 0) return [];
 
   const node = await readNodeAddress(facts, family, apiServers.map(({ address }) => address).slice(0, 1), network);
   const uplink = holderOf(all, node?.address);
@@ -152,6 +162,11 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
     endpoints.map(({ address }) => address),
   );
   const proxyRanges = (await facts.get(apiServerAddresses)).flatMap(({ clusterCidr }) => clusterCidr ?? []);
+  const others = (addresses: string[]): string[] => unique(addresses, family).filter((address) => !local.has(address));
+  const peers = others(await readPeers(facts, network));
+  const tunnels = network.tunnels
+    .filter((tunnel) => tunnel.family === family)
+    .map(async (tunnel) => ({ ...tunnel, peers: others(await readTunnelPeers(host, network, tunnel, peers)) }));
   const remotes = network.remotes.filter(({ subnet }) => inFamily(subnet));
   const ways = remotes.filter(({ device }, index) => remotes.findIndex((it) => it.device === device) === index);
   const remotePods = ways.map(async (remote) => {
@@ -166,7 +181,8 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
       local,
       apiServers,
       podRangeOf: podRangeFinder(network, proxyRanges, lan),
-      peers: unique(await readPeers(host, facts, network), family).filter((address) => !local.has(address)),
+      peers,
+      tunnels: await Promise.all(tunnels),
       pods: pods.map(({ address, observed, device, port }) => ({
         name: 'pod',
         address,
