@@ -19,7 +19,7 @@ export interface AddressPlan {
   bridge?: { name: string; isGateway: boolean; forceAddress: boolean };
 }
 
-export const LEASE_ROOT = '/var/lib/cni/networks';
+const LEASE_ROOT = '/var/lib/cni/networks';
 
 export const addressPlan = defineFact(async (_, facts): Promise<AddressPlan> => {
   const { plugin, name, path } = await facts.get(configInUse);

@@ -25,7 +25,7 @@ const required: [keys: string[], isValid: (value: string) => boolean][] = [
 ];
 
 /** It looks like a shell file, but the plugin knows no quotes, spaces or `export`. */
-export function parseSubnetEnv(path: string, text: string): SubnetEnv {
+function parseSubnetEnv(path: string, text: string): SubnetEnv {
   const lines = text
     .split(/\r?\n/)
     .map((line) => ({ key: line.replace(/=.*/s, ''), value: line.replace(/^[^=]*=?/, '') }));
