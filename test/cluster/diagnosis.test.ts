@@ -34,9 +34,11 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
     };
     await Promise.all([watch(), work().finally(() => (working = false))]);
     t.same([...seen], []);
+    // A finding that lasted for one cycle between two looks would have left one.
+    t.same((await cluster.get('events', '--field-selector=source=nodenet')).items, [], 'there is no Event');
   }
 
-  await scenario('calls a healthy node ok from its first cycle, in iptables and in nftables mode', async (t) => {
+  await scenario('calls a healthy node ok, in iptables and in nftables mode', async (t) => {
     for (const node of nodes) {
       const report = await agents.report(node);
       t.match(report, { node: node.name, status: 'ok' });
@@ -100,6 +102,14 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
       node: node2,
       stage: (node) => incidents.rejectForwarding(node, 'iptables-legacy'),
       ...rejecting,
+    },
+    {
+      fault: 'a closed kubelet port',
+      node: node2,
+      stage: incidents.closeKubeletPort,
+      check: 'firewall.blocked-flow',
+      evidence: /--dport 10250/,
+      works: async ({ ip }) => !(await cluster.controlPlane.start(['curl', '-skm3', `https://${ip}:10250/`])).failed,
     },
     {
       fault: 'a redirect to loopback without route_localnet',
@@ -190,10 +200,7 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
   });
 
   await scenario('left Events, and was never restarted', async (t) => {
-    const { items } = await cluster.get(
-      'events',
-      '--field-selector=involvedObject.kind=Node,involvedObject.name=node1',
-    );
+    const { items } = await cluster.get('events', '--field-selector=source=nodenet');
     t.ok(items.some(({ type, reason }) => type === 'Warning' && reason === 'FirewallBlockedFlow'));
     for (const node of nodes) t.match(await agents.pod(node), { status: { containerStatuses: [{ restartCount: 0 }] } });
   });

@@ -82,14 +82,13 @@ export async function leaveCalicoConfig(node) {
   const files = {
     '/opt/cni/bin/calico': calicoPlugin,
     '/opt/cni/bin/calico-ipam': calicoPlugin,
-    '/run/10-calico.conflist': JSON.stringify(calicoConfig, null, 2),
+    // Written in place: containerd 1.6 does not notice a file that is moved in.
+    '/etc/cni/net.d/10-calico.conflist': JSON.stringify(calicoConfig, null, 2),
   };
   writeTree(node.root, files);
-  await node.sh(`touch -d yesterday ${Object.keys(files).join(' ')}; mv /run/10-calico.conflist /etc/cni/net.d/`);
+  await node.sh(`touch -d yesterday ${Object.keys(files).join(' ')}`);
   return async () => {
-    for (const path of [...Object.keys(files), '/etc/cni/net.d/10-calico.conflist']) {
-      rmSync(node.root + path, { force: true });
-    }
+    for (const path of Object.keys(files)) rmSync(node.root + path, { force: true });
   };
 }
 

@@ -49,3 +49,5 @@ mv "$work/image.tar" "$archive"
 # Another test may be about to read a recent archive.
 find "$(dirname "$archive")" -maxdepth 1 -name 'nodenet-*.tar' -mmin +15 ! -samefile "$archive" -delete
 rm -rf --one-file-system "$work/home"
+# Pruning also drops the layers that make the next build quick, so it waits until old builds have piled up.
+[ "$(du -s --block-size=1G "$store" | cut -f1)" -le 4 ] || buildah rmi --prune
