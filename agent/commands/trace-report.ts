@@ -43,6 +43,8 @@ function branchReport({ verdict, decidedBy, packet, fate, errno }: Branch): Bran
   return { verdict, decidedBy: decided(decidedBy), packet, fate, errno };
 }
 
+const isUntraced = ({ family }: Table): boolean => family === 'bridge';
+
 export function traceReport({ verdict, shown, doubt, branches }: Trace, tables: Table[], notes: string[]): TraceReport {
   return {
     schemaVersion: 1,
@@ -52,7 +54,10 @@ export function traceReport({ verdict, shown, doubt, branches }: Trace, tables: 
     sent: shown.sent,
     steps: shown.steps,
     branches: branches.map(branchReport),
-    tables: tables.map(tableLabel).sort(),
-    notes,
+    tables: tables
+      .filter((table) => !isUntraced(table))
+      .map(tableLabel)
+      .sort(),
+    notes: [...notes, ...tables.filter(isUntraced).map((table) => `The rules of ${tableLabel(table)} are not traced.`)],
   };
 }

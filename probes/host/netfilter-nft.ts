@@ -3,7 +3,10 @@ import { runTool, ToolError } from './tool.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });
 const baseChain = z.object({ chain: z.looseObject({ table: z.string(), name: z.string(), hook: z.string() }) });
-const flaggedTable = z.object({ table: z.object({ flags: z.union([z.string(), z.array(z.string())]) }) });
+const namedTable = z
+  .object({ table: z.object({ family: z.string(), name: z.string() }) })
+  .transform(({ table }) => ({ family: table.family, table: table.name }));
+const flaggedTable = z.object({ table: z.looseObject({}).refine((table) => 'flags' in table) });
 
 export type BaseChainObject = z.infer<typeof baseChain>;
 
@@ -12,8 +15,41 @@ export interface TableName {
   table: string;
 }
 
-const isMissing = (error: unknown): boolean =>
-  error instanceof ToolError && error.exitCode === 1 && error.stderr.startsWith('Error: No such file or directory');
+type Kind = 'table' | 'chain' | 'set' | 'map';
+
+/** Names go in as JSON, because nft's own syntax cannot quote them. */
+function request({ family, table }: TableName, wanted: [Kind, string | undefined][], ...more: object[]): string {
+  const commands = wanted.map(([kind, name]) => ({
+    list: { [kind]: name === undefined ? { family, name: table } : { family, table, name } },
+  }));
+  return JSON.stringify({ nftables: [...commands, ...more] });
+}
+
+function unlessMissing(error: unknown): undefined {
+  if (error instanceof ToolError && error.exitCode === 1 && error.stderr.includes('Error: No such file or directory'))
+    return undefined;
+  throw error;
+}
+
+function parse(text: string): unknown[] {
+  try {
+    return document.parse(JSON.parse(text)).nftables;
+  } catch (cause) {
+    throw new Error('nft printed something other than the expected JSON', { cause });
+  }
+}
+
+/** In older releases, only nft's text form names the interfaces of an ingress chain. */
+function withDevices(objects: unknown[], text: string): unknown[] {
+  const heads = text.matchAll(
+    /^\tchain (\S+) \{\n(?:\t\tcomment .*\n)?\t\ttype \w+ hook ingress devices? (.*) priority/gm,
+  );
+  const devices = new Map([...heads].map(([, chain, names = '']) => [chain, names.match(/[^\s",={}]+/g)]));
+  return objects.map((object) => {
+    const chain = baseChainsIn([object])[0]?.chain;
+    return chain && devices.has(chain.name) ? { chain: { ...chain, dev: devices.get(chain.name) } } : object;
+  });
+}
 
 // How nft says that the kernel has no nf_tables.
 const NO_NFTABLES = /Protocol not supported|Operation not supported|cache initialization failed: Invalid argument/;
@@ -23,6 +59,11 @@ export function baseChainsIn(objects: unknown[]): BaseChainObject[] {
     const isChain = typeof object === 'object' && object !== null && 'chain' in object;
     return (isChain && baseChain.safeParse(object).data) || [];
   });
+}
+
+function needsText(objects: unknown[]): boolean {
+  const flagged = objects.slice(0, 2).some((object) => flaggedTable.safeParse(object).success);
+  return flagged || baseChainsIn(objects).some(({ chain }) => chain.hook === 'ingress' && chain.dev === undefined);
 }
 
 /** The commands of nft that nodenet runs. None changes anything. */
@@ -35,31 +76,57 @@ export class Nft {
 
   /** `list tables` fetches every rule in older releases, where `list flowtables` names each table and fetches none. */
   async tables(): Promise<TableName[]> {
-    for (const what of ['flowtables', 'tables']) {
-      const text = await this.#run(['list', what]).catch((error: unknown) => {
-        if (error instanceof ToolError && NO_NFTABLES.test(error.stderr)) return '';
-        throw error;
-      });
-      const names = [...text.matchAll(/^table (\w+) (.+?)(?: \{.*)?$/gm)];
+    try {
+      const text = await this.#run(['list', 'flowtables']);
+      const names = [...text.matchAll(/^table (\w+) (.+) \{$/gm)];
       if (names.length > 0) return names.map(([, family = '', table = '']) => ({ family, table }));
       if (text.trim() !== '') throw new Error('nft printed something other than a list of tables');
-    }
-    return [];
-  }
-
-  /** Gives `undefined` for what does not exist. Names go in as JSON, because nft's own syntax cannot quote them. */
-  async list(
-    kind: 'table' | 'chain' | 'set' | 'map',
-    { family, table }: TableName,
-    name?: string,
-  ): Promise<unknown[] | undefined> {
-    const object = name === undefined ? { family, name: table } : { family, table, name };
-    try {
-      return this.#parse(await this.#run(['-j', JSON.stringify({ nftables: [{ list: { [kind]: object } }] })]));
+      // Only the JSON form tells an empty list from no answer.
+      const listed = parse(await this.#run(['-j', 'list', 'tables']));
+      return listed.flatMap((object) => namedTable.safeParse(object).data ?? []);
     } catch (error) {
-      if (isMissing(error)) return undefined;
+      if (error instanceof ToolError && NO_NFTABLES.test(error.stderr)) return [];
       throw error;
     }
+  }
+
+  /** Gives `undefined` for what does not exist. */
+  async list(kind: Kind, table: TableName, name?: string): Promise<unknown[] | undefined> {
+    const text = await this.#run(['-j', request(table, [[kind, name]])]).catch(unlessMissing);
+    return text === undefined ? undefined : parse(text);
+  }
+
+  /** One listing for each chain, or `undefined` if any does not exist. */
+  async chains(table: TableName, names: string[]): Promise<unknown[][] | undefined> {
+    const wanted = names.map((name): [Kind, string] => ['chain', name]);
+    // nft fetches only what the last command names, and this one names nothing.
+    const last = { list: { flowtables: { family: table.family } } };
+    const text = await this.#run(['-j', request(table, wanted, last)]).catch(unlessMissing);
+    const listings = text?.trimEnd().split('\n').slice(0, -1).map(parse);
+    return listings?.length === names.length ? listings : undefined;
+  }
+
+  /**
+   * Asked for a chain and a set together, an older nft fetches no other set. It then prints a rule that needs one with
+   * its handle only, and complains. So `objects` is given only when the listing is complete.
+   */
+  async chainWithoutSets(
+    table: TableName,
+    chain: string,
+    set: string,
+  ): Promise<{ outline: string; objects?: unknown[] } | undefined> {
+    const args = [
+      '-j',
+      '-t',
+      request(table, [
+        ['chain', chain],
+        ['set', set],
+      ]),
+    ];
+    const output = await runTool(this.#signal, 'nft', args).catch(unlessMissing);
+    if (!output) return undefined;
+    const [outline = ''] = output.stdout.toString().split('\n');
+    return { outline, objects: output.stderr === '' ? parse(outline) : undefined };
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */
@@ -74,24 +141,25 @@ export class Nft {
   }
 
   /**
-   * A whole table. nft before 1.0.7 garbles the JSON of a table that has one flag, so the text form is asked whether it
+   * A whole table. nft 1.0.6 garbles the JSON of a table that has one flag, so the text form is asked whether it
    * is dormant, and `unprintable` means that the table must be read chain by chain.
    */
   async table(name: TableName): Promise<unknown[] | 'dormant' | 'unprintable' | undefined> {
-    const objects = await this.list('table', name).catch((error: unknown) =>
-      error instanceof Error ? error : undefined,
-    );
-    const flagged =
-      Array.isArray(objects) && objects.slice(0, 2).some((object) => flaggedTable.safeParse(object).success);
-    if (!flagged && !(objects instanceof Error)) return objects;
-    // A tool that hung or was killed would do so again.
-    if (objects instanceof ToolError && objects.exitCode === undefined && !/SIG(SEGV|ABRT)/.test(objects.message))
-      throw objects;
-    const flags = /^table .*\n\tflags (.*)/m.exec(
-      await this.#run(['-t', 'list', 'table', name.family, name.table]),
-    )?.[1];
+    const objects = await this.list('table', name).catch((error: unknown) => {
+      // A tool that hung or was killed would do so again.
+      const stopped =
+        error instanceof ToolError && error.exitCode === undefined && !/SIG(SEGV|ABRT)/.test(error.message);
+      if (stopped || !(error instanceof Error)) throw error;
+      return error;
+    });
+    if (objects === undefined || (Array.isArray(objects) && !needsText(objects))) return objects;
+    // nft parses its arguments as commands.
+    if (!/^[A-Za-z_][\w./-]*$/.test(name.table))
+      throw new Error(`nft cannot be asked for the flags of a table named ${JSON.stringify(name.table)}`);
+    const text = await this.#run(['-t', 'list', 'table', name.family, name.table]);
+    const flags = /^table .*\n(?:\tcomment .*\n)?\tflags (.*)/m.exec(text)?.[1];
     if (flags?.includes('dormant')) return 'dormant';
-    if (!(objects instanceof Error)) return objects;
+    if (Array.isArray(objects)) return withDevices(objects, text);
     if (flags === undefined) throw objects;
     return 'unprintable';
   }
@@ -104,13 +172,5 @@ export class Nft {
       .find((line) => line.trim() !== '' && !/is managed by iptables-nft|^XT \w+ \S+ not found/.test(line));
     if (complaint !== undefined) throw new Error(`nft could not show every rule: ${complaint}`);
     return stdout.toString();
-  }
-
-  #parse(text: string): unknown[] {
-    try {
-      return document.parse(JSON.parse(text)).nftables;
-    } catch (cause) {
-      throw new Error('nft printed something other than the expected JSON', { cause });
-    }
   }
 }

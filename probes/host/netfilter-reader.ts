@@ -1,5 +1,6 @@
 import type { Family } from '../address.ts';
 import { countLines, type Dump, isIncompatible, listRules, save } from './netfilter-iptables.ts';
+import { LargeTable, type LargeTableMemory, listsInBatches } from './netfilter-large.ts';
 import { type BaseChainObject, baseChainsIn, Nft, type TableName } from './netfilter-nft.ts';
 import type { TableListing } from './netfilter.ts';
 import type { Cycle } from './source.ts';
@@ -10,6 +11,8 @@ const LINES_PER_SERVICE = 25;
 
 /** Up to this size, nft gives a second opinion on a table of iptables-nft. */
 const SECOND_OPINION_LINES = 2000;
+
+const USES_SETS = /\{"(set|map|vmap)":|"right":"@/;
 
 const BASE_CHAINS_SECONDS = 300;
 
@@ -22,12 +25,13 @@ const iptablesPriorities: Record<string, number[]> = {
 };
 const BUILT_IN = ['PREROUTING', 'INPUT', 'FORWARD', 'OUTPUT', 'POSTROUTING'];
 
-/** What outlives a cycle. It holds no rule, only how to read cheaply. */
+/** What outlives a cycle, to make the next one cheap. */
 export interface FirewallMemory {
   /** The tables that can grow large, and were small when last read. */
   small: Set<string>;
   /** Of each family with a large table, where listing them costs more than all else together. */
   baseChains: Map<string, { at: number; chains: BaseChainObject[] }>;
+  largeTables: Map<string, LargeTableMemory>;
 }
 
 const keyOf = ({ family, table }: TableName): string => `${family} ${table}`;
@@ -53,7 +57,7 @@ function isNative(objects: unknown[], table: string): boolean {
     .split('{"rule":')
     .slice(1)
     .some((rule) => !rule.includes('{"counter":'));
-  return !json.includes('{"xt":') && (odd || uncounted || /\{"(set|map|vmap)":/.test(json));
+  return !json.includes('{"xt":') && (odd || uncounted || USES_SETS.test(json));
 }
 
 /** One reading of the firewall. It picks the cheapest way that shows each table truly. */
@@ -61,6 +65,7 @@ export class Firewall {
   readonly #cycle: Cycle;
   readonly #memory: FirewallMemory;
   readonly #nft: Nft;
+  readonly #largeTables = new Map<string, LargeTable>();
   readonly #answers = new Map<string, Promise<unknown>>();
 
   constructor(cycle: Cycle, memory: FirewallMemory) {
@@ -84,7 +89,11 @@ export class Firewall {
   }
 
   nftChain(name: TableName, chain: string): Promise<unknown[] | undefined> {
-    return this.#once(`chain ${keyOf(name)} ${chain}`, () => this.#nft.list('chain', name, chain));
+    const large = this.#largeTables.get(keyOf(name));
+    return this.#once(
+      `chain ${keyOf(name)} ${chain}`,
+      () => large?.chain(chain) ?? this.#nft.list('chain', name, chain),
+    );
   }
 
   nftSet(name: TableName, set: string): Promise<unknown[] | undefined> {
@@ -109,10 +118,11 @@ export class Firewall {
   async #nfTables(family: string): Promise<TableListing[]> {
     // Of two hooks with one priority, the kernel runs the newer first.
     const names = (await this.#once('tables', () => this.#nft.tables()))
-      .filter((name) => [family, 'inet', 'netdev'].includes(name.family))
+      .filter((name) => [family, 'inet', 'netdev', 'bridge'].includes(name.family))
       .reverse();
     const ofIptables = names.filter(isIptables);
     const listings = names.map(async (name) => {
+      if (name.family === 'bridge') return [{ store: 'nftables', ...name } satisfies TableListing];
       if (!isIptables(name)) return this.#once(keyOf(name), () => this.#native(name));
       if (name.table === 'nat' && (await this.#hasLargeNat(family))) return this.#largeNat(name);
       return this.#iptables(name, await this.#dump(name, ofIptables));
@@ -149,6 +159,7 @@ export class Firewall {
     if (!native?.objects) return [];
     const builtIn = baseChainsIn(native.objects).some(isBuiltIn);
     if (native.partial !== true && (isNative(native.objects, name.table) || (shared && !builtIn))) return [native];
+    if (USES_SETS.test(JSON.stringify(native.objects))) own.objects = native.objects;
     return shared ? [own, { ...native, objects: withoutBuiltIn(native.objects) }] : [own];
   }
 
@@ -163,12 +174,23 @@ export class Firewall {
   }
 
   async #native(name: TableName): Promise<TableListing[]> {
-    const objects = (await this.#isLargeProxy(name)) ? 'large' : await this.#nft.table(name);
+    if (await this.#isLargeProxy(name)) return this.#largeProxy(name);
+    const objects = await this.#nft.table(name);
     if (objects === undefined || objects === 'dormant') return [];
-    if (typeof objects === 'string')
+    if (objects === 'unprintable')
       return [{ store: 'nftables', ...name, objects: await this.#baseChains(name), partial: true }];
     if (name.table === 'kube-proxy') this.#remember(name, objects.length < MANY_SERVICES * LINES_PER_SERVICE);
     return [{ store: 'nftables', ...name, objects }];
+  }
+
+  async #largeProxy(name: TableName): Promise<TableListing[]> {
+    const objects = await this.#baseChains(name);
+    const batches = listsInBatches((await this.nftSet(name, 'service-ips')) ?? []);
+    const names = objects.map(({ chain }) => chain.name);
+    const table = new LargeTable(this.#nft, name, batches, names, this.#memory.largeTables.get(keyOf(name)));
+    this.#largeTables.set(keyOf(name), table);
+    this.#memory.largeTables.set(keyOf(name), table.memory);
+    return [{ store: 'nftables', ...name, objects, partial: true }];
   }
 
   async #isLargeProxy(name: TableName): Promise<boolean> {

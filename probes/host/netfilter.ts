@@ -7,12 +7,12 @@ import { runTool, ToolError } from './tool.ts';
 /** One table, as its own tool prints it. */
 export interface TableListing {
   store: 'iptables-legacy' | 'iptables-nft' | 'nftables';
-  /** `ip`, `ip6`, `inet` or `netdev`. */
+  /** `ip`, `ip6`, `inet` or `netdev`; or `bridge`, whose tables are named but not read. */
   family: string;
   table: string;
   /** For the iptables stores: lines of iptables-save or `iptables -S`. */
   text?: string;
-  /** For nftables: the items of nft's JSON. */
+  /** The items of nft's JSON: for nftables, and beside `text` when nft added rules that iptables misprints. */
   objects?: unknown[];
   /** It is too large to read whole. Only its base chains are here, and the rest is asked for by name. */
   partial?: boolean;
@@ -48,7 +48,7 @@ async function saveIpsets(signal: AbortSignal, ...name: string[]): Promise<Map<s
 }
 
 export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
-  const memory: FirewallMemory = { small: new Set(), baseChains: new Map() };
+  const memory: FirewallMemory = { small: new Set(), baseChains: new Map(), largeTables: new Map() };
   return (cycle) => {
     const { signal, options } = cycle;
     const limit = pLimit(PARALLEL_READS);
@@ -63,6 +63,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
       ipsetNames: async () => [...(await allIpsets()).keys()],
       ipset: async (name) => (await (options.whole ? allIpsets() : limit(saveIpsets, signal, name))).get(name),
       forgetFirewall() {
+        memory.baseChains.clear();
         if (!options.whole) firewall = new Firewall(cycle, memory);
         return Promise.resolve();
       },

@@ -120,7 +120,6 @@ export function iptablesTablesIn(lines: string[], assumed: string): Table[] {
         fail(number, messageOf(error));
       }
     }
-    // Every line of a rule must start with its chain and a space.
-    return iptablesTable(id, block.lines.map(({ text }) => `${text} `).join('\n'));
+    return iptablesTable(id, block.lines.map(({ text }) => text).join('\n'));
   });
 }

@@ -2,7 +2,8 @@ import { BadInput, messageOf } from '../errors.ts';
 import { limits } from './limits.ts';
 import { isList, listOf, member, tagged, textIn } from './nft-json.ts';
 import { nftTable } from './nft-table.ts';
-import type { Table } from './rule.ts';
+import { chainLabel, type Table } from './rule.ts';
+import { unknown } from './statement.ts';
 
 const lineAt = (text: string, offset: number): number => text.slice(0, offset).split('\n').length;
 
@@ -34,6 +35,22 @@ function parse(text: string, start: number, end: number): unknown[] {
       cause,
     });
   }
+}
+
+/** nft 1.0.6 prints a table's only flag as garbage, so each base chain may or may not be hooked. */
+function perhapsDormant(table: Table): Table {
+  const statements = [unknown("the table's flag is not readable, and may be dormant", [false, { kind: 'accept' }])];
+  return {
+    ...table,
+    async rules(chain) {
+      const [rules, base] = [await table.rules(chain), table.baseChains.find((each) => each.chain === chain)];
+      if (!rules || !base) return rules;
+      return [
+        { ...base, position: 0, text: 'flags ?', jumps: [], dnat: [], sets: [], selector: {}, statements },
+        ...rules,
+      ];
+    },
+  };
 }
 
 export interface NftFile {
@@ -76,12 +93,16 @@ export function nftTablesIn(text: string): NftFile | undefined {
 
   const notes: string[] = [];
   const tables = [...groups.values()].reverse().flatMap(({ family, table, flags, objects: own }) => {
-    // nft before 1.0.7 prints a table's only flag as garbage, and dormant is the one flag in use there.
-    const dormant = flags.some((flag) => flag !== 'owner' && flag !== 'persist');
+    const dormant = flags.includes('dormant');
     const followed = ['ip', 'ip6', 'inet', 'netdev'].includes(family);
     if (dormant || !followed)
       notes.push(`The table ${family} ${table} is ${dormant ? 'dormant' : 'of a family that is not traced'}.`);
-    return dormant || !followed ? [] : [nftTable({ store: 'nftables', family, table }, own)];
+    if (dormant || !followed) return [];
+    const listed = nftTable({ store: 'nftables', family, table }, own);
+    return [flags.every((flag) => flag === 'owner' || flag === 'persist') ? listed : perhapsDormant(listed)];
   });
+  for (const base of tables.flatMap(({ baseChains }) => baseChains))
+    if (base.hook === 'ingress' && !base.devices)
+      notes.push(`The file does not name the interfaces of ${chainLabel(base)}, so it is not traced.`);
   return { tables, notes, rest };
 }

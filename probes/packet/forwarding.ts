@@ -67,6 +67,9 @@ export class Forwarding {
 
   async input(flight: Flight, found: Lookup): Promise<Routed[]> {
     const device = flight.in ?? '';
+    // A DHCP client's broadcast is delivered before its source is looked at.
+    if (flight.family === 'ipv4' && flight.src === 0n && flight.dst === 0xffffffffn)
+      return [{ fate: 'delivered', by: { kind: 'kernel', text: 'a broadcast is for the node' } }];
     const martian = await this.#martian(flight, device);
     if (martian) return [martian];
     const by = routeDecider(flight, found);

@@ -207,7 +207,7 @@ export const optionsByModule: Record<string, Record<string, Match>> = {
   conntrack: {
     '--ctstate': state,
     '--ctproto': ofConnection(protocol),
-    '--ctdir': ofConnection(plain((text) => (view) => view.flight.reply === (text === 'REPLY'))),
+    '--ctdir': ofConnection(plain((text) => (view) => (view.flight.state === 'established') === (text === 'REPLY'))),
     '--ctstatus': ofConnection(
       plain((text) => {
         const field = masked(fields.ctStatus, flagBits(text));

@@ -1,7 +1,16 @@
 import { messageOf } from '../errors.ts';
 import { parseIptablesRule } from './iptables-rule.ts';
 import { memoized } from './memoized.ts';
-import { type BaseChain, chainLabel, entryOf, type Hook, type Rule, type Table, type TableId } from './rule.ts';
+import {
+  type BaseChain,
+  type ChainId,
+  chainLabel,
+  entryOf,
+  type Hook,
+  type Rule,
+  type Table,
+  type TableId,
+} from './rule.ts';
 
 const everywhere = (priority: number, ...names: Hook[]): Partial<Record<Hook, number>> =>
   Object.fromEntries(names.map((hook) => [hook, priority]));
@@ -20,7 +29,8 @@ const ipHooks: Hook[] = ['prerouting', 'input', 'forward', 'output', 'postroutin
 function baseChains(id: TableId, policyOf: (chain: string) => string | undefined): BaseChain[] {
   return ipHooks.flatMap((hook): BaseChain[] => {
     const chain = hook.toUpperCase();
-    const [known, policy] = [entryOf(builtIn, id.table)?.[hook], policyOf(chain)];
+    const known = entryOf(builtIn, id.table)?.[hook];
+    const policy = known === undefined ? undefined : policyOf(chain);
     if (known === undefined || policy === undefined) return [];
     const priority = id.table === 'security' && id.store === 'iptables-nft' ? 150 : known;
     const type = id.table === 'nat' ? 'nat' : id.table === 'mangle' && hook === 'output' ? 'route' : 'filter';
@@ -28,49 +38,37 @@ function baseChains(id: TableId, policyOf: (chain: string) => string | undefined
   });
 }
 
-interface IndexedChain {
+interface ChainText {
   policy: string;
-  /** Pairs of offsets: the runs of lines that hold its rules. */
-  runs: number[];
+  rules: string[];
 }
 
-/** Finds each chain in the text of `iptables-save` or `iptables -S`, without parsing a rule. */
-function index(text: string): Map<string, IndexedChain> {
-  const chains = new Map<string, IndexedChain>();
-  const named = (name: string): IndexedChain => {
-    const chain = chains.get(name) ?? { policy: '-', runs: [] };
-    chains.set(name, chain);
-    return chain;
-  };
-  let run: { prefix: string; runs: number[] } | undefined;
-  for (let start = 0, end; start < text.length; start = end + 1) {
-    end = text.indexOf('\n', start);
-    if (end < 0) end = text.length;
-    if (run && text.startsWith(run.prefix, start)) {
-      run.runs[run.runs.length - 1] = end;
-      continue;
-    }
-    run = undefined;
-    const [, kind, name, policy = '-'] = /^(:|-[PNA] )(\S+) ?(\S+)?/.exec(text.slice(start, end)) ?? [];
+/** Sorts lines of `iptables-save` or `iptables -S` under their chains, without parsing a rule. */
+function index(lines: Iterable<string>): Map<string, ChainText> {
+  const chains = new Map<string, ChainText>();
+  for (const line of lines) {
+    const [, kind, name, policy = '-'] = /^(:|-[PNA] )(\S+) ?(\S+)?/.exec(line) ?? [];
     if (name === undefined) continue;
-    if (kind === '-A ') (run = { prefix: `-A ${name} `, runs: named(name).runs }).runs.push(start, end);
-    else named(name).policy = policy;
+    const chain = chains.get(name) ?? { policy: '-', rules: [] };
+    chains.set(name, chain);
+    if (kind === '-A ') chain.rules.push(line.trimEnd());
+    else chain.policy = policy;
   }
   return chains;
 }
 
-function parseChain(
-  text: string,
-  { runs }: IndexedChain,
-  id: TableId,
-  chain: string,
-  isChain: (name: string) => boolean,
-): Rule[] {
-  const at = { ...id, chain };
-  const lines = runs.flatMap((start, place) => (place % 2 === 0 ? text.slice(start, runs[place + 1]).split('\n') : []));
-  return lines.map((line, place) => {
+function* linesWith(word: string, text: string): Generator<string> {
+  for (let at = text.indexOf(word); at >= 0;) {
+    const end = text.indexOf('\n', at);
+    yield text.slice(text.lastIndexOf('\n', at) + 1, end < 0 ? undefined : end);
+    at = end < 0 ? end : text.indexOf(word, end);
+  }
+}
+
+function parseChain({ rules }: ChainText, at: ChainId, isChain: (name: string) => boolean): Rule[] {
+  return rules.map((line, place) => {
     try {
-      return parseIptablesRule(line.trimEnd(), at, place + 1, isChain);
+      return parseIptablesRule(line, at, place + 1, isChain);
     } catch (cause) {
       throw new Error(`${chainLabel(at)} rule ${place + 1} cannot be read: ${messageOf(cause)}`, { cause });
     }
@@ -79,17 +77,30 @@ function parseChain(
 
 const noElements = (): Promise<undefined> => Promise.resolve(undefined);
 
+/** In a dump this long, searching for the few chains that flows visit is cheaper than indexing all. */
+const LONG_DUMP = 2 ** 20;
+const MAX_SEARCHES = 100;
+
 /** A table that was dumped whole. A chain is parsed when it is first asked for. */
 export function iptablesTable(id: TableId, text: string): Table {
-  const chains = index(text);
+  const isLong = text.length > LONG_DUMP;
+  let indexed: Map<string, ChainText> | undefined;
+  let searches = 0;
+  const all = (): Map<string, ChainText> => (indexed ??= index(text.split('\n')));
+  const find = (name: string): ChainText | undefined =>
+    (isLong && !indexed && searches++ < MAX_SEARCHES ? index(linesWith(name, text)) : all()).get(name);
+  // No extension has a dash in its name.
+  const isChain = (name: string): boolean => (isLong && name.includes('-')) || find(name) !== undefined;
   return {
     ...id,
-    baseChains: baseChains(id, (name) => chains.get(name)?.policy),
-    chainNames: [...chains.keys()],
+    baseChains: baseChains(id, (name) => find(name)?.policy),
+    get chainNames() {
+      return [...all().keys()];
+    },
     elements: noElements,
     rules: memoized((name) => {
-      const chain = chains.get(name);
-      return chain && parseChain(text, chain, id, name, (target) => chains.has(target));
+      const chain = name === '' ? undefined : find(name);
+      return chain && parseChain(chain, { ...id, chain: name }, isChain);
     }),
   };
 }
@@ -100,16 +111,16 @@ export function partialIptablesTable(
   text: string,
   read: (chain: string) => Promise<string | Rule[] | undefined>,
 ): Table {
-  const chains = index(text);
+  const builtInChains = index(text.split('\n'));
   return {
     ...id,
-    baseChains: baseChains(id, (name) => chains.get(name)?.policy),
+    baseChains: baseChains(id, (name) => builtInChains.get(name)?.policy),
     elements: noElements,
     rules: memoized(async (name) => {
-      const own = chains.has(name) ? text : await read(name);
+      const own = builtInChains.has(name) ? text : await read(name);
       if (typeof own !== 'string') return own;
-      const chain = index(own).get(name);
-      return chain && parseChain(own, chain, id, name, () => true);
+      const chain = index(own.split('\n')).get(name);
+      return chain && parseChain(chain, { ...id, chain: name }, () => true);
     }),
   };
 }

@@ -112,14 +112,16 @@ export class RoutedJourney extends Journey {
     if (off) {
       const { translated, original } = runner.flight;
       const needsNat = translated && (translated.dst !== original.dst || translated.dport !== original.dport);
-      if (!needsNat) return this.finish([cross(onPort)], 'left');
+
       const blamed = noting(
         cross(onPort),
         'bridge',
         off,
         'the reply is not translated back, so its receiver discards it',
       );
-      return this.walk.end({ runner: blamed, verdict: 'drop', decidedBy: off, stack: [] });
+      if (needsNat) this.walk.end({ runner: blamed, verdict: 'drop', decidedBy: off, stack: [] });
+      else this.finish([cross(onPort)], 'left');
+      return;
     }
 
     const arrived = await this.walk.hook('ingress', [changing(onPort, { bridge: 'arrived' })]);

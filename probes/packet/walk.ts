@@ -61,13 +61,20 @@ export class Walk {
       .sort((a, b) => a.base.priority - b.base.priority);
     const stages = chains
       .filter(({ base }) => base.type !== 'nat')
-      .map((place) => ({ priority: place.base.priority, run: (live: Runner[]) => place.base.type === 'route' ? watching('mark', live, (some) => this.#baseChain(place, some)) : this.#baseChain(place, live) }));
+      .map((place) => ({
+        priority: place.base.priority,
+        run: (live: Runner[]) =>
+          place.base.type === 'route'
+            ? watching('mark', live, (some) => this.#baseChain(place, some))
+            : this.#baseChain(place, live),
+      }));
     if (hook === 'prerouting' || hook === 'output')
       stages.push({ priority: CONNTRACK_PRIORITY, run: (live) => Promise.resolve(live.map(track)) });
     const priority = natPriority[hook];
     const natChains = chains.filter(({ base }) => base.type === 'nat');
     const nat = (live: Runner[]): Promise<Runner[]> => this.#nat(hook, natChains, live);
-    if (priority !== undefined) stages.push({ priority, run: (live) => (hook === 'output' ? watching('dst', live, nat) : nat(live)) });
+    if (priority !== undefined)
+      stages.push({ priority, run: (live) => (hook === 'output' ? watching('dst', live, nat) : nat(live)) });
 
     let live = runners;
     for (const { run } of stages.sort((a, b) => a.priority - b.priority)) if (live.length > 0) live = await run(live);
@@ -114,11 +121,11 @@ export class Walk {
 
     const returned: Runner[] = [];
     let live = runners;
+    let views = live.map((runner) => this.#view(place, runner));
     for (const rule of rules) {
       if (live.length === 0) break;
       if ((this.#tried += live.length * (rule.draws ?? 1)) > limits.rulesTried)
         throw new LimitPassed(`the packet meets more than ${limits.rulesTried} rules`);
-      const views = live.map((runner) => this.#view(place, runner));
       if (views.every((view) => missesAtOnce(rule, view))) continue;
       if (rule.sets.length > 0) await this.#loadSets(table, rule);
 
@@ -148,6 +155,7 @@ export class Walk {
         (kind === 'goto' ? returned : next).push(...back);
       }
       live = merge(next);
+      views = live.map((runner) => this.#view(place, runner));
       this.#count(live.length + accepted.length + returned.length);
     }
     return merge([...returned, ...live]);
@@ -218,7 +226,8 @@ export class Walk {
     const elements = this.#elements.get(table) ?? new Map<string, SetElement[] | undefined>();
     this.#elements.set(table, elements);
     for (const name of rule.sets) {
-      if (rule.store === 'nftables') elements.set(name, await table.elements(name));
+      // Only nft's rules have handles, also in a table of iptables.
+      if (rule.store === 'nftables' || rule.handle !== undefined) elements.set(name, await table.elements(name));
       else this.#ipsets.set(name, await this.#model.ipset(name));
     }
   }
@@ -237,7 +246,11 @@ function missesAtOnce(rule: Rule, view: View): boolean {
 }
 
 /** Runs a stage of the output hook after which the kernel routes the packet again, if `field` has changed. */
-async function watching(field: 'mark' | 'dst', runners: Runner[], run: (runners: Runner[]) => Promise<Runner[]>): Promise<Runner[]> {
+async function watching(
+  field: 'mark' | 'dst',
+  runners: Runner[],
+  run: (runners: Runner[]) => Promise<Runner[]>,
+): Promise<Runner[]> {
   const passed: Runner[] = [];
   for (const before of new Set(runners.map(({ flight }) => flight[field]))) {
     for (const runner of await run(runners.filter(({ flight }) => flight[field] === before))) {

@@ -1,6 +1,5 @@
 // Sends real packets through random firewalls, and compares what the kernel does with what the tracer says.
-// As root: unshare --net node --import tsx test/packet/kernel/compare-firewalls.ts SEED PACKETS
-import { setTimeout as sleep } from 'node:timers/promises';
+// As root: unshare --net node --import tsx test/packet/kernel/compare-firewalls.ts SEED PACKETS [FIRST-FIREWALL]
 import { isDeepStrictEqual } from 'node:util';
 import { liveMachine } from '../../../probes/host/live.ts';
 import { describe } from '../../../probes/packet/branch.ts';
@@ -12,8 +11,21 @@ import { ipsets, iptablesRules, isGuard, nftTable } from './firewalls.ts';
 import { addressesOf, buildStage, run, shell, sysctl } from './stage.ts';
 import { address, families, nodeHosts, nodeLinks, peers, ports, realHosts, virtualHosts } from './topology.ts';
 
-const PACKETS_PER_FIREWALL = 40;
-const [seed = '1', wanted = '400'] = process.argv.slice(2);
+const PACKETS_PER_FAMILY = 40;
+const [seed = '1', wanted = '400', first = '0'] = process.argv.slice(2);
+const MAX_DISAGREEMENTS = 3;
+const tally = {
+  packets: 0,
+  firewalls: 0,
+  verdicts: {},
+  deciders: {},
+  translated: 0,
+  answered: 0,
+  sentAgain: 0,
+  disagreements: [],
+};
+const bump = (counts, key) => (counts[key] = (counts[key] ?? 0) + 1);
+let sent = 0;
 const ask = shell();
 const tool = (family, backend) => `${family === 'ipv4' ? 'iptables' : 'ip6tables'}-${backend}`;
 
@@ -21,7 +33,8 @@ function loadFirewall(d) {
   run(['nft', 'flush', 'ruleset']);
   run(['conntrack', '-F']);
   run(['ipset', '-exist', 'restore'], ipsets(d));
-  const restore = (backend) => families.forEach((family) => run([`${tool(family, backend)}-restore`], iptablesRules(d, family)));
+  const restore = (backend) =>
+    families.forEach((family) => run([`${tool(family, backend)}-restore`], iptablesRules(d, family)));
   restore('legacy');
   run(['nft', '-f', '-'], nftTable(d, 'first'));
   restore('nft');
@@ -51,7 +64,11 @@ async function readCounters(family, natives) {
     for (const line of (await ask(`${tool(family, backend)}-save -c`)).split('\n')) {
       if (line.startsWith('*')) table = line.slice(1);
       const [, packets, chain] = /^\[(\d+):\d+\] -A (\S+)/.exec(line) ?? [];
-      if (chain) count({ store: `iptables-${backend}`, family: ip, table, chain }, isGuard(line) || /-m (limit|length|statistic)/.test(line) ? undefined : Number(packets));
+      if (chain)
+        count(
+          { store: `iptables-${backend}`, family: ip, table, chain },
+          isGuard(line) || /-m (limit|length|statistic)/.test(line) ? undefined : Number(packets),
+        );
     }
   }
   for (const table of natives) {
@@ -65,29 +82,31 @@ async function readCounters(family, natives) {
   return counts;
 }
 
-function randomPacket(d, number) {
-  // One family after the other, because they share the counters of inet tables.
-  const family = families[Number(number % PACKETS_PER_FIREWALL >= PACKETS_PER_FIREWALL / 2)];
+function randomPacket(d, family) {
   const sender = d.pick(['node', ...Object.keys(peers)]);
   const own = peers[sender]?.hosts ?? nodeHosts;
-  const others = [...realHosts, ...realHosts, ...virtualHosts].filter((host) => sender === 'node' || !own.some((it) => isDeepStrictEqual(it, host)));
+  const others = [...realHosts, ...realHosts, ...virtualHosts].filter(
+    (host) => sender === 'node' || !own.some((it) => isDeepStrictEqual(it, host)),
+  );
   const packet = {
     src: address(family, d.chance(60) ? own[0] : d.pick(own)),
     dst: address(family, d.pick(others)),
     protocol: d.pick(['tcp', 'udp']),
-    sport: d.pick([21000, 31000, 41000]) + (number % 8000),
+    sport: d.pick([21000, 31000, 41000]) + (sent++ % 1000),
     dport: d.pick(ports),
     in: peers[sender]?.port ?? peers[sender]?.link,
     outPort: sender === 'podA' ? 'vethB' : 'vethA',
   };
-  return { family, sender, packet };
+  return { sender, packet };
 }
 
 /** The machine at which an accepted branch arrives, if it has the branch's destination. */
 function receiverOf({ verdict, fate, packet }) {
   if (verdict !== 'accept') return undefined;
   if (fate === 'delivered') return 'node';
-  return Object.keys(peers).find((name) => peers[name].link === packet.out && addressesOf(peers[name].hosts).includes(packet.dst));
+  return Object.keys(peers).find(
+    (name) => peers[name].link === packet.out && addressesOf(peers[name].hosts).includes(packet.dst),
+  );
 }
 
 const tupleText = ({ src, sport, dst, dport }) => `${src} ${sport} ${dst} ${dport}`;
@@ -103,7 +122,10 @@ async function predict(model, sender, traced) {
     const replies = server ? (await traceReply(model, request, arrival)).branches : [undefined];
     for (const reply of replies) {
       const { src, sport, dst, dport } = request.sent;
-      const answered = reply && receiverOf(reply) === sender && tupleText(reply.packet) === tupleText({ src: dst, sport: dport, dst: src, dport: sport });
+      const answered =
+        reply &&
+        receiverOf(reply) === sender &&
+        tupleText(reply.packet) === tupleText({ src: dst, sport: dport, dst: src, dport: sport });
       const served = server && request.sent.protocol === 'udp' ? `${server} ${tupleText(request.packet)}` : undefined;
       exchanges.push({ request, reply, served, answered: Boolean(answered) });
     }
@@ -112,69 +134,128 @@ async function predict(model, sender, traced) {
 }
 
 const keyOf = (source) => source.replace(/ rule (\d+).*/, '#$1');
+const stepsOf = ({ request, reply }) => [...request.steps, ...(reply?.steps ?? [])];
+
+/** Branches that a doubt parted and that met again are kept as one, so their steps are not all that can happen. */
+const isExact = (exchange) => !stepsOf(exchange).some(({ effect }) => effect?.includes('assumed'));
 
 /** The rules that the kernel counted more or less often than the tracer. */
-function differences({ request, reply }, { hits }) {
-  const traced = [...request.steps, ...(reply?.steps ?? [])].map(({ source }) => keyOf(source));
-  const wrong = [...hits].filter(([key, count]) => count !== traced.filter((it) => it === key).length);
-  return wrong.map(([key, count]) => `${key} matched ${count} times`);
+function miscounted(exchanges, hits) {
+  const traced = {};
+  for (const { source } of exchanges.flatMap(stepsOf)) bump(traced, keyOf(source));
+  return [...hits]
+    .filter(([key, count]) => count !== (traced[key] ?? 0))
+    .map(([key, count]) => `${key} matched ${count} times`);
 }
 
-function agrees(exchange, seen) {
-  const { request, reply, served, answered } = exchange;
-  if (seen.served !== served || seen.answered !== answered) return false;
-  if (seen.errno && request.verdict !== 'accept' && seen.errno !== request.errno) return false;
-  const branches = reply ? [request, reply] : [request];
-  const steps = branches.flatMap((branch) => branch.steps);
-  // Branches that a doubt parted and that met again are kept as one, so only their deciding rule can be compared.
-  if (steps.some(({ effect }) => effect?.includes('assumed')))
-    return branches.every(({ verdict, decidedBy }) => verdict === 'accept' || seen.hits.get(keyOf(describe(decidedBy).source)) !== 0);
-  return differences(exchange, seen).length === 0;
+function socketsAgree({ request, served, answered }, seen) {
+  const wrongError = seen.errno && request.verdict !== 'accept' && seen.errno !== request.errno;
+  return seen.served === served && seen.answered === answered && !wrongError;
+}
+
+function agrees(exchange, seen, hits) {
+  if (!socketsAgree(exchange, seen)) return false;
+  if (isExact(exchange)) return miscounted([exchange], hits).length === 0;
+  const stopped = [exchange.request, exchange.reply].filter((branch) => branch && branch.verdict !== 'accept');
+  return stopped.every(({ decidedBy }) => hits.get(keyOf(describe(decidedBy).source)) !== 0);
+}
+
+/** Sends packets, and gives what the sockets saw of each and what the rules counted of all. */
+async function observe(cases, counters) {
+  const everywhere = (call) =>
+    Promise.all(Object.entries(machines).map(async ([who, machine]) => [who, await call(machine, who)]));
+  await everywhere((machine, who) =>
+    machine.send(cases.filter(({ sender }) => sender === who).map(({ packet }) => packet)),
+  );
+  // The servers answer in the first round, and the clients have the answers in the second.
+  await everywhere((machine) => machine.report(false));
+  const reports = await everywhere((machine) => machine.report(true));
+  const seen = cases.map(({ sender, packet: { sport } }) => {
+    const [server, report] = reports.find(([, each]) => each[sport]?.served) ?? [];
+    const { answered = false, errno } = Object.fromEntries(reports)[sender][sport];
+    return { served: server && `${server} ${report[sport].served}`, answered, errno };
+  });
+  const before = counters.last;
+  counters.last = await counters.read();
+  return { seen, hits: new Map([...counters.last].map(([key, count]) => [key, count - before.get(key)])) };
+}
+
+async function caseOf(model, { sender, packet }) {
+  const traced = await trace(model, packet);
+  return { sender, packet, traced, exchanges: await predict(model, sender, traced) };
+}
+
+/** Gives a description of the disagreement, if there is one. */
+async function compareAlone(model, given, counters) {
+  let account;
+  // A busy machine can delay a packet, or send a SYN twice. The tracer's own errors show every time.
+  for (let attempt = 1; attempt <= 3; attempt++) {
+    const one = await caseOf(model, {
+      ...given,
+      packet: { ...given.packet, sport: given.packet.sport + 1000 * attempt },
+    });
+    const { seen, hits } = await observe([one], counters);
+    if (one.exchanges.some((exchange) => agrees(exchange, seen[0], hits))) return undefined;
+    tally.sentAgain++;
+    const telling = ({ text }) => !/^(-A \S+|counter|-P \S+ ACCEPT|policy accept)$/.test(text);
+    const lines = (branch) =>
+      branch && [
+        branch.verdict,
+        branch.errno,
+        ...branch.steps
+          .filter(telling)
+          .map(({ source, text, effect }) => [source, text, effect].filter(Boolean).join(' | ')),
+      ];
+    const predicted = one.exchanges
+      .slice(0, 2)
+      .map(({ request, reply, ...rest }) => ({ ...rest, request: lines(request), reply: lines(reply) }));
+    account = {
+      packet: one.packet,
+      kernel: { ...seen[0], miscounted: miscounted(one.exchanges.slice(0, 1), hits) },
+      predicted,
+    };
+  }
+  return account;
+}
+
+async function compareFamily(name, d, model, family) {
+  const all = await Promise.all(
+    d.times(PACKETS_PER_FAMILY, PACKETS_PER_FAMILY, () => caseOf(model, randomPacket(d, family))),
+  );
+  const cases = all.filter(({ exchanges }) => exchanges);
+  const natives = (await model.tables(family)).filter(({ store }) => store === 'nftables');
+  const counters = { read: () => readCounters(family, natives) };
+  counters.last = await counters.read();
+
+  // Packets with one possible way go together: each one's sockets must agree, and every rule's count for all of them.
+  const certain = cases.filter(({ exchanges }) => exchanges.length === 1 && isExact(exchanges[0]));
+  const { seen, hits } = await observe(certain, counters);
+  const expected = certain.map(({ exchanges }) => exchanges[0]);
+  const agreed =
+    miscounted(expected, hits).length === 0 && expected.every((exchange, index) => socketsAgree(exchange, seen[index]));
+  if (!agreed) tally.sentAgain += certain.length;
+  for (const one of cases.filter((each) => !agreed || !certain.includes(each))) {
+    const account = tally.disagreements.length < MAX_DISAGREEMENTS && (await compareAlone(model, one, counters));
+    if (account) tally.disagreements.push({ firewall: name, ...account });
+  }
+
+  for (const { traced, exchanges } of cases) {
+    const { decidedBy, rewrites } = traced.shown;
+    tally.packets++;
+    bump(tally.verdicts, `${family} ${traced.verdict}`);
+    if (['drop', 'reject'].includes(traced.verdict))
+      bump(tally.deciders, (decidedBy.rule ?? decidedBy.chain)?.store ?? decidedBy.kind);
+    tally.translated += Number(rewrites.length > 0);
+    tally.answered += Number(exchanges.every(({ answered }) => answered));
+  }
 }
 
 const machines = await buildStage();
-const tally = { packets: 0, firewalls: 0, verdicts: {}, deciders: {}, translated: 0, answered: 0, disagreements: [] };
-const bump = (counts, key) => (counts[key] = (counts[key] ?? 0) + 1);
-
-while (tally.packets < Number(wanted) && tally.disagreements.length < 3) {
-  const name = `${seed}/${tally.firewalls++}`;
+while (tally.packets < Number(wanted) && tally.disagreements.length < MAX_DISAGREEMENTS) {
+  const name = `${seed}/${Number(first) + tally.firewalls++}`;
   const d = dice(name);
   loadFirewall(d);
   const model = modelOf(liveMachine({ hostRoot: '/' }).open(new AbortController().signal));
-  const counters = {};
-  for (let number = 0; number < PACKETS_PER_FIREWALL; number++) {
-    const { family, sender, packet } = randomPacket(d, tally.firewalls * PACKETS_PER_FIREWALL + number);
-    const traced = await trace(model, packet);
-    const exchanges = await predict(model, sender, traced);
-    if (!exchanges) continue;
-
-    const natives = (await model.tables(family)).filter(({ store }) => store === 'nftables');
-    const before = counters[family] ?? (await readCounters(family, natives));
-    const observe = async () => {
-      const reports = await Promise.all(Object.entries(machines).map(async ([who, machine]) => [who, await machine.report()]));
-      const [server, { served } = {}] = reports.find(([, report]) => report.served) ?? [];
-      const { answered = false, errno } = await machines[sender].report();
-      counters[family] = await readCounters(family, natives);
-      const hits = new Map([...counters[family]].map(([key, count]) => [key, count - before.get(key)]));
-      return { served: served && `${server} ${served}`, answered, errno, hits };
-    };
-    await machines[sender].send(packet);
-    let seen = await observe();
-    // A busy kernel may put a packet off for a moment.
-    for (let tries = 0; tries < 3 && !exchanges.some((exchange) => agrees(exchange, seen)); tries++) seen = await sleep(50).then(observe);
-    await Promise.all(Object.values(machines).map((machine) => machine.reset()));
-
-    tally.packets++;
-    bump(tally.verdicts, `${family} ${traced.verdict}`);
-    const { decidedBy, rewrites } = traced.shown;
-    if (traced.verdict === 'drop' || traced.verdict === 'reject') bump(tally.deciders, (decidedBy.rule ?? decidedBy.chain)?.store ?? decidedBy.kind);
-    tally.translated += Number(rewrites.length > 0);
-    tally.answered += Number(seen.answered);
-    if (exchanges.some((exchange) => agrees(exchange, seen))) continue;
-    const lines = (branch) => branch && [branch.verdict, branch.errno, ...branch.steps.filter(({ text }) => !/^(-A \S+|counter|-P \S+ ACCEPT|policy accept)$/.test(text)).map(({ source, text, effect }) => [source, text, effect].filter(Boolean).join(' | '))];
-    const hits = differences(exchanges[0], seen);
-    const predicted = exchanges.slice(0, 2).map(({ request, reply, ...rest }) => ({ ...rest, request: lines(request), reply: lines(reply) }));
-    tally.disagreements.push({ firewall: name, packet, kernel: { ...seen, hits }, predicted });
-  }
+  for (const family of families) await compareFamily(name, d, model, family);
 }
 process.stdout.write(`${JSON.stringify(tally, null, 2)}\n`, () => process.exit(tally.disagreements.length > 0 ? 1 : 0));

@@ -17,7 +17,13 @@ const flagOf = (family) => (family === 'ipv4' ? '-4' : '-6');
 const ask = shell();
 
 const host = (d, family) => address(family, [1 + d.below(8), d.pick([1, 2, 2, 9])]);
-const prefix = (d, family) => d.pick([subnet(family, 1 + d.below(8)), subnet(family, 4 + d.below(5)), host(d, family), family === 'ipv4' ? '10.0.4.0/22' : 'fd00:4::/30']);
+const prefix = (d, family) =>
+  d.pick([
+    subnet(family, 1 + d.below(8)),
+    subnet(family, 4 + d.below(5)),
+    host(d, family),
+    family === 'ipv4' ? '10.0.4.0/22' : 'fd00:4::/30',
+  ]);
 
 function randomRoute(d, family) {
   const via = (number) => `via ${address(family, [number, 2])}`;
@@ -31,7 +37,14 @@ function randomRoute(d, family) {
 }
 
 function randomRule(d, family, priority) {
-  const selectors = [`from ${prefix(d, family)}`, `to ${prefix(d, family)}`, `iif ${d.pick([...links, 'lo'])}`, `fwmark ${d.pick(['1', '2/2', '0/1'])}`, `ipproto ${d.pick(['tcp', 'udp'])}`, `dport ${d.pick(['80', '1-100'])}`];
+  const selectors = [
+    `from ${prefix(d, family)}`,
+    `to ${prefix(d, family)}`,
+    `iif ${d.pick([...links, 'lo'])}`,
+    `fwmark ${d.pick(['1', '2/2', '0/1'])}`,
+    `ipproto ${d.pick(['tcp', 'udp'])}`,
+    `dport ${d.pick(['80', '1-100'])}`,
+  ];
   const action = d.weighted([
     [6, () => `lookup ${d.pick(['100', '200'])}`],
     [1, () => `lookup ${d.pick(tables)} suppress_prefixlength ${d.pick([0, 24])}`],
@@ -53,29 +66,39 @@ async function loadRouting(d, family) {
   for (const link of ['all', ...links]) {
     sysctl(`net/ipv4/conf/${link}/forwarding`, Number(d.chance(90)));
     sysctl(`net/ipv4/conf/${link}/rp_filter`, d.pick([0, 0, 1, 2]));
-    for (const name of ['src_valid_mark', 'accept_local']) sysctl(`net/ipv4/conf/${link}/${name}`, Number(d.chance(15)));
+    for (const name of ['src_valid_mark', 'accept_local'])
+      sysctl(`net/ipv4/conf/${link}/${name}`, Number(d.chance(15)));
   }
   return lines;
 }
 
 async function kernelAnswer(family, { src, dst, protocol, dport, mark, in: arrival }) {
   const from = src === undefined ? '' : `from ${src}`;
-  const text = await ask(`ip -j ${flagOf(family)} route get ${dst} ${from} ${arrival ? `iif ${arrival}` : ''} mark ${mark} ipproto ${protocol} sport 49152 dport ${dport} 2>&1`);
+  const text = await ask(
+    `ip -j ${flagOf(family)} route get ${dst} ${from} ${arrival ? `iif ${arrival}` : ''} mark ${mark} ipproto ${protocol} sport 49152 dport ${dport} 2>&1`,
+  );
   if (!text.startsWith('[')) return { way: 'refused', complaint: text.trim() };
   const [{ type, dev, gateway }] = JSON.parse(text);
   return { way: type === 'local' ? 'local' : `${dev} ${gateway ?? 'direct'}` };
 }
 
-const waysOf = (hops, device) => hops.filter((hop) => device === undefined || hop.device === device).map((hop) => `${hop.device} ${hop.gateway ?? 'direct'}`);
+const waysOf = (hops, device) =>
+  hops
+    .filter((hop) => device === undefined || hop.device === device)
+    .map((hop) => `${hop.device} ${hop.gateway ?? 'direct'}`);
 
 async function tracerAnswer(model, family, query) {
   if (query.in === undefined) {
     const { type, hops } = await routeTo(model, query);
     return { ways: type === 'unicast' ? waysOf(hops) : [type === 'local' ? 'local' : 'refused'] };
   }
-  const marking = iptablesTable({ store: 'iptables', family, table: 'raw' }, `-A PREROUTING -j MARK --set-mark ${query.mark}`);
+  const marking = iptablesTable(
+    { store: 'iptables', family, table: 'raw' },
+    `-A PREROUTING -j MARK --set-mark ${query.mark}`,
+  );
   const { branches } = await trace({ ...model, tables: async () => [marking] }, query);
-  const ways = ({ fate, route, packet }) => (fate === 'left' ? waysOf(route.hops, packet.out) : [fate ? 'local' : 'refused']);
+  const ways = ({ fate, route, packet }) =>
+    fate === 'left' ? waysOf(route.hops, packet.out) : [fate ? 'local' : 'refused'];
   return { ways: branches.flatMap(ways), steps: branches[0].steps };
 }
 
@@ -99,7 +122,14 @@ for (let round = 0; tally.lookups < Number(wanted) && tally.disagreements.length
   for (let count = 0; count < LOOKUPS_PER_TABLE; count++, tally.lookups++) {
     const arrival = d.pick([...links, undefined]);
     const src = arrival ? host(d, family) : address(family, [1 + d.below(2), 1]);
-    const query = { src, dst: host(d, family), in: arrival, mark: d.below(4), protocol: d.pick(['tcp', 'udp']), dport: d.pick([53, 80, 443]) };
+    const query = {
+      src,
+      dst: host(d, family),
+      in: arrival,
+      mark: d.below(4),
+      protocol: d.pick(['tcp', 'udp']),
+      dport: d.pick([53, 80, 443]),
+    };
     const [kernel, tracer] = [await kernelAnswer(family, query), await tracerAnswer(model, family, query)];
     const kind = `${family} ${kernel.way.includes(' ') ? 'routed' : kernel.way}`;
     tally.answers[kind] = (tally.answers[kind] ?? 0) + 1;

@@ -11,7 +11,12 @@ const hooksOf = {
 const links = ['eth1', 'eth2', 'br0', 'lo', 'eth*', 'b*'];
 const hosts = [...realHosts, ...virtualHosts];
 const marks = [1, 2, 4, 6];
-const portRanges = [[50, 100], [443, 9000], [20000, 29999], [30000, 65535]];
+const portRanges = [
+  [50, 100],
+  [443, 9000],
+  [20000, 29999],
+  [30000, 65535],
+];
 const subnets = [1, 2, 3, 4, 5, 8];
 
 function values(d, family) {
@@ -43,7 +48,8 @@ function iptablesRule(d, family, table, hook, chains) {
     () => `-m iprange ${not()}--${side()}-range ${v.span()}`,
     () => `-m mark ${not()}--mark ${mark()}`,
     () => `-m connmark ${not()}--mark ${mark()}`,
-    () => `-m conntrack ${not()}--ctstate ${d.several(['NEW', 'ESTABLISHED', 'INVALID', 'UNTRACKED', 'DNAT', 'SNAT'], 3)}`,
+    () =>
+      `-m conntrack ${not()}--ctstate ${d.several(['NEW', 'ESTABLISHED', 'INVALID', 'UNTRACKED', 'DNAT', 'SNAT'], 3)}`,
     () => `-m state ${not()}--state ${d.several(['NEW', 'ESTABLISHED', 'RELATED', 'UNTRACKED'], 2)}`,
     () =>
       `-m conntrack ${d.pick([
@@ -55,7 +61,8 @@ function iptablesRule(d, family, table, hook, chains) {
         `--ctdir ${d.pick(['ORIGINAL', 'REPLY'])}`,
       ])}`,
     () => `-m addrtype ${not()}--${side()}-type ${d.pick(['LOCAL', 'LOCAL', 'UNICAST'])}`,
-    () => `-m set ${not()}--match-set ${d.pick([`ips-${family} ${side()}`, `nets-${family} ${side()}`, `ports-${family} ${side()},${side()}`, `all ${side()}`])}`,
+    () =>
+      `-m set ${not()}--match-set ${d.pick([`ips-${family} ${side()}`, `nets-${family} ${side()}`, `ports-${family} ${side()},${side()}`, `all ${side()}`])}`,
     () => `-m comment --comment "a \\"quoted\\" -j DROP"`,
   ];
   if (!['OUTPUT', 'POSTROUTING'].includes(hook)) makers.push(() => `${not()}-i ${link()}`);
@@ -63,33 +70,47 @@ function iptablesRule(d, family, table, hook, chains) {
   if (hook === 'PREROUTING' && table !== 'nat')
     makers.push(() => `-m rpfilter ${d.several(['', '--loose', '--invert', '--validmark'], 2).join(' ')}`);
   if (hook === 'FORWARD')
-    makers.push(() => `-m physdev ${not()}${d.pick(['--physdev-is-bridged', '--physdev-in vethA', '--physdev-is-in', '--physdev-out vethB --physdev-is-bridged'])}`);
+    makers.push(
+      () =>
+        `-m physdev ${not()}${d.pick(['--physdev-is-bridged', '--physdev-in vethA', '--physdev-is-in', '--physdev-out vethB --physdev-is-bridged'])}`,
+    );
   if (protocol) {
     makers.push(() => `-m ${protocol} ${not()}--${d.pick(['sport', 'dport', 'dport'])} ${v.port(':')}`);
     makers.push(() => `-m multiport ${not()}--${d.pick(['sports', 'dports', 'ports'])} ${v.port(':')},${v.port(':')}`);
   }
-  if (protocol === 'tcp') makers.push(() => `-m tcp ${not()}${d.pick(['--syn', '--tcp-flags SYN,ACK SYN,ACK', '--tcp-flags ALL SYN'])}`);
+  if (protocol === 'tcp')
+    makers.push(() => `-m tcp ${not()}${d.pick(['--syn', '--tcp-flags SYN,ACK SYN,ACK', '--tcp-flags ALL SYN'])}`);
   const matches = someOf(d, makers, 3);
   if (d.chance(3)) matches.push(d.pick(['-m limit --limit 1/hour --limit-burst 3', '-m length --length 0:50']));
   if (d.chance(3)) matches.push('-m statistic --mode random --probability 0.5');
 
-  const rejections = family === 'ipv4' ? ['icmp-host-prohibited', 'icmp-port-unreachable'] : ['icmp6-adm-prohibited', 'icmp6-port-unreachable'];
+  const rejections =
+    family === 'ipv4'
+      ? ['icmp-host-prohibited', 'icmp-port-unreachable']
+      : ['icmp6-adm-prohibited', 'icmp6-port-unreachable'];
   const targets = [
     [3, () => '-j ACCEPT'],
     [2, () => '-j RETURN'],
     [1, () => ''],
     [3, () => `-j MARK ${d.pick(['--set-xmark', '--set-mark'])} ${mark()}`],
-    [2, () => `-j CONNMARK ${d.pick([`--set-xmark ${mark()}`, '--save-mark --nfmask 6 --ctmask 7', '--restore-mark'])}`],
+    [
+      2,
+      () => `-j CONNMARK ${d.pick([`--set-xmark ${mark()}`, '--save-mark --nfmask 6 --ctmask 7', '--restore-mark'])}`,
+    ],
     [chains.length > 0 ? 6 : 0, () => `${d.chance(25) ? '-g' : '-j'} ${d.pick(chains)}`],
     [table === 'filter' ? 2 : table === 'nat' ? 0 : Number(d.chance(30)), () => '-j DROP'],
-    [table === 'filter' ? 2 : 0, () => `-j REJECT --reject-with ${protocol === 'tcp' && d.chance(50) ? 'tcp-reset' : d.pick(rejections)}`],
+    [
+      table === 'filter' ? 2 : 0,
+      () => `-j REJECT --reject-with ${protocol === 'tcp' && d.chance(50) ? 'tcp-reset' : d.pick(rejections)}`,
+    ],
     [table === 'raw' ? 2 : 0, () => d.pick(['-j NOTRACK', '-j CT --notrack'])],
   ];
   if (table === 'nat' && ['PREROUTING', 'OUTPUT'].includes(hook)) {
     targets.push([8, () => `-j DNAT --to-destination ${protocol ? v.withPort(v.target()) : v.target()}`]);
     targets.push([1, () => `-j REDIRECT${protocol ? ` --to-ports ${d.pick(ports)}` : ''}`]);
   }
-  if (table === 'nat' && hook === 'POSTROUTING') targets.push([4, () => '-j MASQUERADE'], [3, () => `-j SNAT --to-source ${v.own()}`]);
+  if (table === 'nat' && hook === 'POSTROUTING')
+    targets.push([4, () => '-j MASQUERADE'], [3, () => `-j SNAT --to-source ${v.own()}`]);
   return [protocol ? `-p ${protocol}` : '', ...matches, d.weighted(targets)].join(' ');
 }
 
@@ -97,7 +118,11 @@ function iptablesRule(d, family, table, hook, chains) {
 export const isGuard = (text) => text.includes('guard');
 
 export function iptablesRules(d, family) {
-  const guards = [`-p ${family === 'ipv4' ? 'icmp' : 'icmpv6'}`, '-p tcp ! --tcp-flags SYN SYN', `-d ${family === 'ipv4' ? '224.0.0.0/4' : 'ff00::/8'}`];
+  const guards = [
+    `-p ${family === 'ipv4' ? 'icmp' : 'icmpv6'}`,
+    '-p tcp ! --tcp-flags SYN SYN',
+    `-d ${family === 'ipv4' ? '224.0.0.0/4' : 'ff00::/8'}`,
+  ];
   return Object.entries(hooksOf)
     .map(([table, hooks]) => {
       const [chains, rules] = [[], []];
@@ -107,7 +132,9 @@ export function iptablesRules(d, family) {
         chains.push(...own.map((chain) => `:${chain} ${chain === hook ? policy : '-'} [0:0]`));
         rules.push(...guards.map((guard) => `-A ${hook} ${guard} -m comment --comment guard -j ACCEPT`), `-A ${hook}`);
         for (const [index, chain] of own.entries())
-          rules.push(...d.times(0, 4, () => `-A ${chain} ${iptablesRule(d, family, table, hook, own.slice(index + 1))}`));
+          rules.push(
+            ...d.times(0, 4, () => `-A ${chain} ${iptablesRule(d, family, table, hook, own.slice(index + 1))}`),
+          );
       }
       return [`*${table}`, ...chains, ...rules, 'COMMIT\n'].join('\n');
     })
@@ -140,24 +167,53 @@ function nftRule(d, tableFamily, { type, hook, priority }, chains, declare) {
   const set = (items, most) => `{ ${d.several(items, most).join(', ')} }`;
   const protocol = d.pick(['tcp', 'udp']);
   const nets = subnets.map((number) => subnet(family, number));
-  const services = () => d.times(8, 30, () => `${v.host()} . ${d.pick(['tcp', 'udp'])} . ${d.pick(ports)}`).filter((it, at, all) => all.indexOf(it) === at);
-  const verdict = () => d.pick(['accept', 'return', 'continue', ...(type === 'nat' ? [] : ['drop']), ...chains.flatMap((chain) => [`jump ${chain}`, `goto ${chain}`])]);
+  const services = () =>
+    d
+      .times(8, 30, () => `${v.host()} . ${d.pick(['tcp', 'udp'])} . ${d.pick(ports)}`)
+      .filter((it, at, all) => all.indexOf(it) === at);
+  const verdict = () =>
+    d.pick([
+      'accept',
+      'return',
+      'continue',
+      ...(type === 'nat' ? [] : ['drop']),
+      ...chains.flatMap((chain) => [`jump ${chain}`, `goto ${chain}`]),
+    ]);
   const makers = [
     () => `${ip} saddr ${not()}${d.pick([v.net(), v.span(), set(nets, 3)])}`,
-    () => `${ip} daddr ${not()}${d.pick([v.net(), `@${declare('set', `type ${keyType}; flags interval`, d.several(nets, 4))}`])}`,
-    () => `${ip} daddr . meta l4proto . th dport ${not()}@${declare('set', `type ${keyType} . inet_proto . inet_service`, services())}`,
-    () => `${ip} saddr . th dport @${declare('set', `type ${keyType} . inet_service; flags interval`, d.several(nets, 4).map((net) => `${net} . ${v.port('-')}`))}`,
-    () => `${protocol} ${d.pick(['sport', 'dport', 'dport'])} ${d.pick([not() + v.port('-'), not() + set(ports, 3), '> 1000', '<= 443'])}`,
+    () =>
+      `${ip} daddr ${not()}${d.pick([v.net(), `@${declare('set', `type ${keyType}; flags interval`, d.several(nets, 4))}`])}`,
+    () =>
+      `${ip} daddr . meta l4proto . th dport ${not()}@${declare('set', `type ${keyType} . inet_proto . inet_service`, services())}`,
+    () =>
+      `${ip} saddr . th dport @${declare(
+        'set',
+        `type ${keyType} . inet_service; flags interval`,
+        d.several(nets, 4).map((net) => `${net} . ${v.port('-')}`),
+      )}`,
+    () =>
+      `${protocol} ${d.pick(['sport', 'dport', 'dport'])} ${d.pick([not() + v.port('-'), not() + set(ports, 3), '> 1000', '<= 443'])}`,
     () => `iifname ${not()}${d.pick([`"${d.pick(links)}"`, set(['eth1', 'eth2', 'br0', 'lo'], 2)])}`,
     () => `${d.pick(['oifname', 'oif', 'iif'])} ${not()}"${d.pick(links.slice(0, 4))}"`,
     () => `${d.pick(['meta', 'ct'])} mark & ${d.pick(marks)} ${d.pick(['==', '!='])} 0`,
     () => `ct state ${d.pick(['new', '!= new', 'established,related', 'untracked', 'invalid', '{ new, untracked }'])}`,
-    () => d.pick(['ct status dnat', 'ct status snat', 'ct status & dnat == 0', 'ct direction reply', `ct original ${ip} daddr ${not()}${v.net()}`]),
+    () =>
+      d.pick([
+        'ct status dnat',
+        'ct status snat',
+        'ct status & dnat == 0',
+        'ct direction reply',
+        `ct original ${ip} daddr ${not()}${v.net()}`,
+      ]),
     () => `fib ${side()} type ${not()}local`,
   ];
   if (tableFamily === 'inet') makers.push(() => `meta nfproto ${family}`);
-  if (protocol === 'tcp') makers.push(() => d.pick(['tcp flags ack', 'tcp flags & (syn|ack) == syn', 'tcp flags != syn']));
-  if (hook === 'prerouting') makers.push(() => `fib saddr . ${d.pick(['iif', 'mark . iif', 'mark'])} oif ${d.pick(['missing', 'exists', 'eth1'])}`);
+  if (protocol === 'tcp')
+    makers.push(() => d.pick(['tcp flags ack', 'tcp flags & (syn|ack) == syn', 'tcp flags != syn']));
+  if (hook === 'prerouting')
+    makers.push(
+      () => `fib saddr . ${d.pick(['iif', 'mark . iif', 'mark'])} oif ${d.pick(['missing', 'exists', 'eth1'])}`,
+    );
   const matches = someOf(d, makers, 2);
   if (d.chance(3)) matches.push(d.pick(['limit rate 1/hour burst 3 packets', 'meta length < 50']));
 
@@ -165,15 +221,35 @@ function nftRule(d, tableFamily, { type, hook, priority }, chains, declare) {
   const actions = [
     [2, () => 'counter accept'],
     [1, () => 'counter return'],
-    [2, () => `counter meta mark set ${d.pick([d.pick(marks), `meta mark | ${d.pick(marks)}`, 'meta mark & 5 ^ 2', 'ct mark'])}`],
+    [
+      2,
+      () =>
+        `counter meta mark set ${d.pick([d.pick(marks), `meta mark | ${d.pick(marks)}`, 'meta mark & 5 ^ 2', 'ct mark'])}`,
+    ],
     [1, () => `counter ct mark set ${d.pick([d.pick(marks), 'meta mark'])}`],
     [chains.length > 0 ? 4 : 0, () => `counter ${d.chance(25) ? 'goto' : 'jump'} ${d.pick(chains)}`],
     [1, () => `iifname vmap { ${d.several(links.slice(0, 4), 3).map((link) => `"${link}" : ${verdict()}`)} }`],
-    [1, () => `${ip} daddr . meta l4proto . th dport vmap @${declare('map', `type ${keyType} . inet_proto . inet_service : verdict`, services().map((key) => `${key} : ${verdict()}`))}`],
+    [
+      1,
+      () =>
+        `${ip} daddr . meta l4proto . th dport vmap @${declare(
+          'map',
+          `type ${keyType} . inet_proto . inet_service : verdict`,
+          services().map((key) => `${key} : ${verdict()}`),
+        )}`,
+    ],
     [1, () => `meta mark set th dport map { ${d.several(ports, 3).map((port) => `${port} : ${d.pick(marks)}`)} }`],
     [Number(d.chance(30)), () => `numgen random mod 3 vmap { 0 : ${verdict()}, 1 : ${verdict()} }`],
     [type === 'nat' ? 0 : 1, () => 'counter drop'],
-    [type === 'filter' && ['input', 'forward', 'output'].includes(hook) ? 2 : 0, () => d.pick(['counter reject', `reject with ${family === 'ipv4' ? 'icmp' : 'icmpv6'} admin-prohibited`, ...(protocol === 'tcp' ? ['reject with tcp reset'] : [])])],
+    [
+      type === 'filter' && ['input', 'forward', 'output'].includes(hook) ? 2 : 0,
+      () =>
+        d.pick([
+          'counter reject',
+          `reject with ${family === 'ipv4' ? 'icmp' : 'icmpv6'} admin-prohibited`,
+          ...(protocol === 'tcp' ? ['reject with tcp reset'] : []),
+        ]),
+    ],
     [priority < -200 ? 1 : 0, () => 'counter notrack'],
   ];
   if (type === 'nat' && ['prerouting', 'output'].includes(hook)) {
@@ -185,7 +261,8 @@ function nftRule(d, tableFamily, { type, hook, priority }, chains, declare) {
       [1, () => `meta l4proto ${protocol} counter redirect to :${d.pick(ports)}`],
     );
   }
-  if (type === 'nat' && hook === 'postrouting') actions.push([4, () => 'counter masquerade'], [3, () => `snat ${ip} to ${v.own()}`]);
+  if (type === 'nat' && hook === 'postrouting')
+    actions.push([4, () => 'counter masquerade'], [3, () => `snat ${ip} to ${v.own()}`]);
   return [...matches, d.weighted(actions)].join(' ');
 }
 
@@ -199,14 +276,29 @@ export function nftTable(d, name) {
   d.times(2, 6, (number) => {
     const type = d.pick(['filter', 'filter', 'filter', 'filter', 'nat', 'nat', 'route']);
     const hook = type === 'route' ? 'output' : d.pick(hooksOf[type === 'nat' ? 'nat' : 'mangle']).toLowerCase();
-    const priority = d.pick(type === 'nat' ? [-150, -100, 0, 100, 110] : [-310, -300, -150, -110, -90, -5, 0, 0, 10, 110]);
+    const priority = d.pick(
+      type === 'nat' ? [-150, -100, 0, 100, 110] : [-310, -300, -150, -110, -90, -5, 0, 0, 10, 110],
+    );
     const own = d.times(1, 3, (index) => `c${number}-${index}`);
     const policy = type !== 'nat' && d.chance(6) ? 'drop' : 'accept';
-    chains.push(...own.map((chain, index) => `add chain ${family} ${name} ${chain} ${index > 0 ? '' : `{ type ${type} hook ${hook} priority ${priority}; policy ${policy}; }`}`));
+    chains.push(
+      ...own.map(
+        (chain, index) =>
+          `add chain ${family} ${name} ${chain} ${index > 0 ? '' : `{ type ${type} hook ${hook} priority ${priority}; policy ${policy}; }`}`,
+      ),
+    );
     const add = (chain, rule) => rules.push(`add rule ${family} ${name} ${chain} ${rule}`);
-    for (const guard of ['meta l4proto != { tcp, udp }', 'tcp flags & syn == 0']) add(own[0], `${guard} accept comment "guard"`);
+    for (const guard of ['meta l4proto != { tcp, udp }', 'tcp flags & syn == 0'])
+      add(own[0], `${guard} accept comment "guard"`);
     add(own[0], 'counter');
-    for (const [index, chain] of own.entries()) d.times(1, 4, () => add(chain, nftRule(d, family, { type, hook, priority }, own.slice(index + 1), declare)));
+    for (const [index, chain] of own.entries())
+      d.times(1, 4, () => add(chain, nftRule(d, family, { type, hook, priority }, own.slice(index + 1), declare)));
   });
-  return [`add table ${family} ${name} ${d.chance(8) ? '{ flags dormant; }' : ''}`, ...chains, ...sets, ...rules, ''].join('\n');
+  return [
+    `add table ${family} ${name} ${d.chance(8) ? '{ flags dormant; }' : ''}`,
+    ...chains,
+    ...sets,
+    ...rules,
+    '',
+  ].join('\n');
 }

@@ -1,5 +1,6 @@
 // A node with two uplinks and a bridge of two pods. Each address is written as subnet and host, for both families.
-export const address = (family, [subnet, host]) => (family === 'ipv4' ? `10.0.${subnet}.${host}` : `fd00:${subnet}::${host}`);
+export const address = (family, [subnet, host]) =>
+  family === 'ipv4' ? `10.0.${subnet}.${host}` : `fd00:${subnet}::${host}`;
 export const subnet = (family, number) => (family === 'ipv4' ? `10.0.${number}.0/24` : `fd00:${number}::/64`);
 export const loopback = { ipv4: '127.0.0.1', ipv6: '::1' };
 export const families = ['ipv4', 'ipv6'];

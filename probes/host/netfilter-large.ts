@@ -1,0 +1,84 @@
+import { z } from 'zod';
+import type { Nft, TableName } from './netfilter-nft.ts';
+
+const MAX_BATCH = 300;
+
+/** What one reading of a large table leaves to the next. */
+export interface LargeTableMemory {
+  /** The chains that were asked for. */
+  asked: Set<string>;
+  /** Chains with sets, each with its cheap listing, which has every rule's handle. A rule that changes gets a new one. */
+  decoded: Map<string, { outline: string; objects: unknown[] }>;
+}
+
+const metainfo = z.object({ metainfo: z.object({ version: z.string() }) });
+
+/** From 1.1.1 on, nft can list several chains from one fetch. */
+export function listsInBatches(objects: unknown[]): boolean {
+  const version = metainfo.safeParse(objects[0]).data?.metainfo.version ?? '0';
+  return version.localeCompare('1.1.1', 'en', { numeric: true }) >= 0;
+}
+
+/**
+ * Reads single chains of kube-proxy's table. To list even one, nft fetches each Service's inline map with a request of
+ * its own, which takes seconds on a large node. So the chains are read many at a time, or in a way that fetches no map.
+ */
+export class LargeTable {
+  readonly #nft: Nft;
+  readonly #name: TableName;
+  readonly #batches: boolean;
+  readonly #before: LargeTableMemory;
+  readonly #read = new Map<string, unknown[] | undefined>();
+  readonly #likely: Set<string>;
+  #queue: Promise<unknown> = Promise.resolve();
+
+  readonly memory: LargeTableMemory = { asked: new Set(), decoded: new Map() };
+
+  constructor(nft: Nft, name: TableName, batches: boolean, baseChains: string[], before: LargeTableMemory | undefined) {
+    this.#nft = nft;
+    this.#name = name;
+    this.#batches = batches;
+    this.#before = before ?? this.memory;
+    this.#likely = new Set([...baseChains, ...this.#before.asked]);
+  }
+
+  async chain(chain: string): Promise<unknown[] | undefined> {
+    const objects = await (this.#batches ? this.#inBatch(chain) : this.#alone(chain));
+    if (objects) this.memory.asked.add(chain);
+    return objects;
+  }
+
+  #inBatch(chain: string): Promise<unknown[] | undefined> {
+    this.#likely.add(chain);
+    const turn = this.#queue.then(async () => {
+      if (!this.#read.has(chain)) await this.#fetch(chain);
+      return this.#read.get(chain);
+    });
+    this.#queue = turn.catch(() => undefined);
+    return turn;
+  }
+
+  async #fetch(chain: string): Promise<void> {
+    const names = [...new Set([chain, ...this.#likely])].filter((name) => !this.#read.has(name)).slice(0, MAX_BATCH);
+    this.#likely.clear();
+    // One chain that is gone fails the whole batch.
+    const listings = (names.length > 1 ? await this.#nft.chains(this.#name, names) : undefined) ?? [
+      await this.#nft.list('chain', this.#name, chain),
+    ];
+    for (const [index, objects] of listings.entries()) {
+      this.#read.set(names[index] ?? chain, objects);
+      for (const [, target = ''] of JSON.stringify(objects ?? []).matchAll(/"target":"([^"\\]+)"/g))
+        this.#likely.add(target);
+    }
+  }
+
+  async #alone(chain: string): Promise<unknown[] | undefined> {
+    const cheap = await this.#nft.chainWithoutSets(this.#name, chain, 'cluster-ips');
+    if (cheap?.objects) return cheap.objects;
+    const kept = this.#before.decoded.get(chain);
+    const objects =
+      kept && kept.outline === cheap?.outline ? kept.objects : await this.#nft.list('chain', this.#name, chain);
+    if (cheap && objects) this.memory.decoded.set(chain, { outline: cheap.outline, objects });
+    return objects;
+  }
+}
