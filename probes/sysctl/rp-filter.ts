@@ -1,4 +1,4 @@
-import { defineCheck } from '../check.ts';
+import { defineCheck, partly } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { tracedFlows } from '../firewall/facts/traced-flows.ts';
@@ -30,27 +30,33 @@ async function dropEvidence(facts: Facts): Promise<Evidence[]> {
   ];
 }
 
-async function droppedFlows(facts: Facts, path: string, failures: Failure[]): Promise<Problem> {
-  const device = deviceOf(path) ?? 'all';
+/** Loose mode on the one interface is enough to outweigh a strict `all`. Where it is loose already, it must go. */
+async function relax(facts: Facts, device: string): Promise<Change[]> {
   const filters = await turnOff(facts, device, `the node has no route back to what arrives on ${device}`);
-  const strict = filters.every(({ live }) => live === '1');
-  const loosen: Change = {
-    path,
-    live: await (await facts.get(liveSysctls))(path),
-    needed: '2',
-    why: `the way back to what arrives on ${device} is another interface, and the higher of this and all.rp_filter counts`,
-  };
-  const { evidence, remedy } = await advise(facts, strict ? [loosen] : filters);
-  const all = strict && filters.find((it) => it.path !== path);
-  if (all) {
-    const live = { source: `/proc/sys/${all.path}`, text: `${sysctlName(all.path)} = 1` };
-    evidence.push(live, ...(await atBoot(facts, all.path)).evidence);
+  if (filters.some(({ live }) => live !== '1')) return filters;
+  const path = pathFor(device);
+  const why = `the way back to what arrives on ${device} is another interface, and the higher of this and all counts`;
+  return [{ path, live: await (await facts.get(liveSysctls))(path), needed: '2', why }];
+}
+
+/** `path` holds the value that counts, and may be that of `all`. */
+async function droppedFlows(facts: Facts, path: string, failures: Failure[]): Promise<Problem> {
+  const arrivals = failures.map(({ flow, leg }) => deviceOf(path) ?? (leg === 'request' ? flow.from : flow.to).device);
+  const known = [...new Set(arrivals.filter((device) => device !== undefined))];
+  const devices = known.length > 0 ? known : ['all'];
+  const changes = (await Promise.all(devices.map((device) => relax(facts, device)))).flat();
+  const { evidence, remedy } = await advise(facts, changes);
+  if (!changes.some((change) => change.path === path)) {
+    evidence.push(
+      { source: `/proc/sys/${path}`, text: `${sysctlName(path)} = 1` },
+      ...(await atBoot(facts, path)).evidence,
+    );
   }
   const { harm, ...traced } = describeBlockage(failures);
   return {
     ...traced,
     subject: sysctlName(path),
-    summary: `The reverse path filter on ${device} stops ${harm}`,
+    summary: `The reverse path filter on ${devices.join(', ')} stops ${harm}`,
     evidence: [...evidence, ...(await dropEvidence(facts))],
     remedy: { ...remedy, text: 'Relax the filter on that interface, unless the route back is what is wrong.' },
     explainedBy: [{ check: 'route.flannel-peers' }, { check: 'route.blocked-flow' }, { check: 'route.pod-overlap' }],
@@ -104,7 +110,12 @@ export const rpFilter = defineCheck({
     await facts.get(kubeletPresence);
     const cilium = await onCilium(facts);
     if (cilium.length > 0) return cilium;
-    const stopped = failuresBy(await facts.get(tracedFlows), /\/rp_filter$/);
-    return Promise.all([...stopped].map(([path, failures]) => droppedFlows(facts, path, failures)));
+    const traced = await facts.get(tracedFlows);
+    const stopped = [...failuresBy(traced, /\/rp_filter$/)];
+    // The same step of the kernel drops these, and no setting is the cure.
+    const clashes = [...failuresBy(traced, /\/accept_local$/).keys()].map(
+      (path) => `${sysctlName(path)} stops a flow whose source is one of this node's own addresses`,
+    );
+    return partly(await Promise.all(stopped.map(([path, failures]) => droppedFlows(facts, path, failures))), clashes);
   },
 });

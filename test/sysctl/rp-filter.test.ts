@@ -11,13 +11,13 @@ t.test('strict mode, where the way back is another interface', onKernel, async (
   await lab.node.sh('sysctl -w net.ipv4.conf.all.rp_filter=1');
   t.same(await faults(lab), [], 'it does no harm with one interface');
 
-  // As on a cloud node with a second interface: the pods' traffic leaves by it, and the main table knows nothing of it.
+  // As on a cloud node with a second interface: a mark sends the pods' traffic out by it, and the main table knows nothing of it.
   await connect(lab.controlPlane, 'second', lab.node, 'eth1');
   await lab.controlPlane.sh(`ip addr add 10.78.0.1/24 dev second; ip route replace ${lab.ip.podSubnet} via 10.78.0.11`);
   await lab.node.sh(`ip addr add 10.78.0.11/24 dev eth1; ip route add ${lab.ip.peerSubnet} via 10.78.0.1 table 7
-    ip rule add iif cni0 ipproto tcp lookup 7`);
+    iptables -t mangle -A PREROUTING -i cni0 -j MARK --set-mark 7; ip rule add fwmark 7 lookup 7`);
   await lab.peer.sh(`ip route del ${lab.ip.podSubnet}`);
-  const expected = { check: 'sysctl.rp-filter', subject: 'net.ipv4.conf.eth1.rp_filter' };
+  const expected = { check: 'sysctl.rp-filter', remedy: { commands: ['sysctl -w net.ipv4.conf.eth1.rp_filter=2'] } };
   const finding = await breaksAndMends(t, lab, [lab.pod, lab.ip.peerPod, 8080], expected);
   t.ok(evidenceOf(finding).includes('/etc/sysctl.d/cis.conf:1: net.ipv4.conf.all.rp_filter=1'));
 });
