@@ -1,6 +1,6 @@
 import { BadInput, messageOf } from '../errors.ts';
 import { limits } from './limits.ts';
-import { isList, listOf, member, tagged, textIn } from './nft-json.ts';
+import { isList, member, tagged, textIn } from './nft-json.ts';
 import { nftTable } from './nft-table.ts';
 import { chainLabel, type Table } from './rule.ts';
 import { unknown } from './statement.ts';
@@ -81,7 +81,13 @@ export function nftTablesIn(text: string): NftFile | undefined {
     const [family = '', table = ''] = [textIn(body, 'family'), textIn(body, kind === 'table' ? 'name' : 'table')];
     const key = `${family} ${table}`;
     if (kind === 'table')
-      groups.set(key, { family, table, flags: listOf(member(body, 'flags')), objects: [], chains: new Set() });
+      groups.set(key, {
+        family,
+        table,
+        flags: member(body, 'flags') === undefined ? [] : [member(body, 'flags')].flat(),
+        objects: [],
+        chains: new Set(),
+      });
     const group = groups.get(key);
     if (kind === 'chain') group?.chains.add(member(body, 'name'));
     if (!group || (kind === 'rule' && !(group.chains.has(member(body, 'chain')) && isList(member(body, 'expr')))))

@@ -124,7 +124,8 @@ export class Forwarding {
     if (flight.family === 'ipv6') return undefined;
     const { src, dst, sport, dport, protocol } = flight;
     const mark = flight.mark && (await this.#either(device, 'src_valid_mark')) ? flight.mark : 0n;
-    const back = this.#router.lookup({ dst: src, src: dst, sport: dport, dport: sport, protocol, mark, in: out });
+    const ports = this.#router.readsPorts && { sport: dport, dport: sport, protocol };
+    const back = this.#router.lookup({ dst: src, src: dst, ...ports, mark, in: out });
     const source = fromNumber(src, 'ipv4');
     if (back.type === 'broadcast') return kernel(`the source ${source} is a broadcast address`);
     if (back.type === 'local' && !(await this.#either(device, 'accept_local'))) {

@@ -113,6 +113,13 @@ export class Router {
     for (const table of this.#tables.values()) table.sort((a, b) => b.rank - a.rank || a.route.metric - b.route.metric);
   }
 
+  /** The kernel takes a received packet's protocol and ports out for routing only when a rule for such packets asks. */
+  get readsPorts(): boolean {
+    return this.#rules.some(
+      ({ iif, ipproto, sport, dport }) => iif !== 'lo' && (ipproto ?? sport ?? dport) !== undefined,
+    );
+  }
+
   inTable(table: string, dst: bigint, src = 0n): Route | undefined {
     return this.#tables
       .get(table)

@@ -135,6 +135,18 @@ await t.test('routing', async (t) => {
   const routes = [route('10.244.2.0/24', undefined, { type: 'blackhole', table: '7' })];
   const discover = { src: '0.0.0.0', dst: '255.255.255.255', protocol: 'udp', dport: 67, in: 'eth0' };
   t.equal((await trace(stagedModel(), discover)).shown.fate, 'delivered');
+  const udpByBridge = {
+    routes: [route('0.0.0.0/0', 'cni0', { table: '7' })],
+    sysctls: { 'net/ipv4/conf/all/rp_filter': '1' },
+  };
+  const stray = { src: '10.244.9.9', dst: '10.244.1.1', protocol: 'udp', dport: 53, in: 'cni0' };
+  const withRule = async (more) =>
+    (await trace(stagedModel({ ...udpByBridge, rules: [lookup(5, '7', { ipproto: '17', ...more })] }), stray)).verdict;
+  t.same(
+    [await withRule({}), await withRule({ iif: 'lo' })],
+    ['accept', 'drop'],
+    "rp_filter ignores a protocol rule that is for the node's own packets",
+  );
   const byUser = stagedModel({ routes, rules: [lookup(5, '7', { others: ['uid_start'] })] });
   t.match(await trace(byUser, { ...podToPeer, src: '192.0.2.10', in: undefined }), {
     verdict: 'unknown',

@@ -16,7 +16,11 @@ export function shell() {
   return async (command) => {
     child.stdin.write(`${command}; printf '\\0'\n`);
     let text = '';
-    while (!text.endsWith('\0')) text += (await chunks.next()).value;
+    while (!text.endsWith('\0')) {
+      const { value, done } = await chunks.next();
+      if (done) throw new Error(`the shell ended during ${command}`);
+      text += value;
+    }
     return text.slice(0, -1);
   };
 }
