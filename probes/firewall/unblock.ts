@@ -39,7 +39,7 @@ async function needsOf({ model, families }: Scene, stop: Stop): Promise<Need[]> 
   const table = (await model.tables(family)).find((it) => base && sameTable(it, base));
   if (!base || !table || !around) return [];
   const rule = decidedBy.kind === 'rule' ? decidedBy.rule : undefined;
-  const site = { family, table, base, rule, branch, podSource: around.podRangeOf(packet.src) };
+  const site = { family, table, base, rule, branch };
   return acceptsFor(around, stop).map((accept) => ({ site, accept }));
 }
 

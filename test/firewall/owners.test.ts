@@ -16,6 +16,11 @@ import {
 const persisting = (lab, reload) => (problems) => lab.run(...linesOf(problems, 'persist'), ...reload);
 const firewalldReload = ['firewall-cmd --reload'];
 
+async function expectMendedWithoutReload(t, lab, connections) {
+  await expectConnections(t, lab, connections, 'the commands mend it at once, and open no more');
+  t.notMatch(await lab.run('firewall-cmd --get-policies'), /nodenet/, 'with no reload');
+}
+
 await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) => {
   // Its reload wipes iptables, which the real kube-proxy would fill again and the staged one does not.
   const lab = await firewallLab(t, { network: 'vxlan', proxy: 'nftables' });
@@ -23,12 +28,12 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
   await lab.run(...firewalldReload);
   await expectConnections(t, lab, { api: 'ok' }, 'a Service works, as firewalld accepts what was translated');
   const broken = { toPeerPod: 'EHOSTUNREACH', fromPeerPod: 'timeout', dns: 'timeout', kubelet: 'EHOSTUNREACH' };
-  const closed = { peerToKubelet: 'EHOSTUNREACH' };
+  const closed = { peerToKubelet: 'EHOSTUNREACH', podToKubelet: 'EHOSTUNREACH', podToOutside: 'EHOSTUNREACH' };
   const problems = await expectMended(t, lab, {
     broken,
     closed,
     async meanwhile(problems) {
-      await expectConnections(t, lab, allOk(broken), 'the commands mend it at once');
+      await expectMendedWithoutReload(t, lab, { ...allOk(broken), ...closed });
       await persisting(lab, firewalldReload)(problems);
     },
   });
@@ -36,7 +41,7 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
     length: 2,
     0: {
       summary: /filter_FWD_public, from firewalld \(zone public\), stops pods/,
-      remedy: { commands: ['firewall-cmd --zone=trusted --change-source=10.244.0.0/16'] },
+      remedy: { commands: { 4: /source address="10.244.0.0\/16" destination address="10.244.0.0\/16" accept/ } },
     },
     1: {
       summary: /filter_IN_public, from firewalld \(zone public\), stops the control plane/,
@@ -48,8 +53,11 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
       },
     },
   });
-  await lab.run(...firewalldReload);
-  t.equal((await lab.inspect()).problems.length, 2, 'undo also undoes what was made permanent');
+  t.notMatch(
+    await lab.run('cat /etc/firewalld/zones/public.xml; ls /etc/firewalld/policies'),
+    /10250|nodenet-\w+\.xml$/m,
+    'undo also undoes what was made permanent',
+  );
 
   await lab.run(
     'firewall-cmd --permanent --add-port=10250/tcp --add-port=8472/udp',
@@ -68,15 +76,17 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
     ]);
   });
 
-  await t.test('a wider source that another zone claims first needs a policy', async (t) => {
+  await t.test('a table that only firewalld may edit is reloaded', async (t) => {
     await lab.run(
       'firewall-cmd --permanent --zone=trusted --remove-source=10.244.0.0/16',
       'firewall-cmd --permanent --zone=block --add-source=10.244.0.0/15',
       'firewall-cmd --permanent --zone=block --remove-forward',
       ...firewalldReload,
     );
+    // An nft that fails stands in for the flag `owner`, which this firewalld is too old to set.
+    const owned = { ...lab, run: (...lines) => lab.run('nft() { return 1; }', ...lines) };
     t.match(
-      await expectMended(t, lab, { broken: { toPeerPod: 'EHOSTUNREACH' }, closed: { podToKubelet: 'EHOSTUNREACH' } }),
+      await expectMended(t, owned, { broken: { toPeerPod: 'EHOSTUNREACH' }, closed: { podToKubelet: 'EHOSTUNREACH' } }),
       [{ summary: /zone block/, remedy: { commands: [/--new-policy/] } }],
     );
   });
@@ -85,20 +95,15 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
 await t.test('real firewalld with its iptables backend, on IPv6', onKernel('firewalld', 'dbus-daemon'), async (t) => {
   const lab = await firewallLab(t, { family: 'ipv6', proxy: 'nftables' });
   await startFirewalld(lab, { backend: 'iptables' });
-  const { problems } = await lab.inspect();
+  const broken = { toPeerPod: 'ECONNREFUSED', kubelet: 'ECONNREFUSED' };
+  const closed = { peerToKubelet: 'ECONNREFUSED', podToKubelet: 'ECONNREFUSED', podToOutside: 'ECONNREFUSED' };
+  const mended = { ...allOk(broken), ...closed };
+  const problems = await expectMended(t, lab, { broken, meanwhile: () => expectMendedWithoutReload(t, lab, mended) });
   t.match(problems, [{ summary: /from firewalld \(zone public\)/ }, { summary: /from firewalld \(zone public\)/ }]);
-  await expectConnections(t, lab, { toPeerPod: 'ECONNREFUSED', kubelet: 'ECONNREFUSED' }, 'connections fail');
-  await lab.run(
-    ...['commands', 'undo', 'commands', 'persist'].flatMap((part) => linesOf(problems, part)),
-    ...firewalldReload,
-  );
-  await expectConnections(
-    t,
-    lab,
-    { toPeerPod: 'ok', kubelet: 'ok', peerToKubelet: 'ECONNREFUSED' },
-    'the remedy outlives a reload',
-  );
-  await expectQuiet(t, lab);
+  await lab.run(...linesOf(problems, 'commands'), ...linesOf(problems, 'persist'), ...firewalldReload);
+  await expectConnections(t, lab, mended, 'the remedy outlives a reload');
+  await lab.run(...linesOf(problems, 'undo'));
+  await expectConnections(t, lab, broken, 'and undo still undoes it');
 });
 
 await t.test('real ufw', onKernel('ufw'), async (t) => {

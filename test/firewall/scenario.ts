@@ -36,8 +36,7 @@ export async function firewallLab(t, options) {
     rules: () =>
       run(
         ...rulesets.map((tool) => `${tool}-save 2>/dev/null | sed -E '/^#/d; s/\\[[0-9]+:[0-9]+\\]//'`),
-        // firewalld keeps a zone's chains once it has used them.
-        "nft -s list ruleset inet | sed '/chain .*_trusted/,/}/d; /^$/d'",
+        'nft -s list ruleset inet',
       ),
   };
 }
@@ -73,6 +72,7 @@ export function connectionsOf({ pod, node, peer, peerPod, controlPlane, ip }) {
     peerToPod: [peer, ip.pod, 8080],
     peerToApi: [peer, ip.node, 6443],
     podToKubelet: [pod, ip.node, 10250],
+    podToOutside: [pod, ip.controlPlane, 6443],
     bgp: [peer, ip.node, 179],
   };
 }

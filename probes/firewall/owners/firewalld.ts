@@ -20,8 +20,6 @@ async function dispatchChains({ table, base }: Site): Promise<string[]> {
     .filter((chain) => dispatchChain.test(chain));
 }
 
-const decidedByPolicy = ({ branch }: Site): boolean =>
-  branch.stack.some(({ chain }) => /_POLICIES_(pre|post)$/.test(chain));
 const isRequest = ({ established, sport }: Accept): boolean => !established && sport === undefined;
 
 function richRule({ site, accept: { src, dst, protocol, dport } }: Opening, priority = ''): string {
@@ -39,17 +37,6 @@ function richRule({ site, accept: { src, dst, protocol, dport } }: Opening, prio
   return `rule ${parts.filter(Boolean).join(' ')} accept`;
 }
 
-/** Each change is made twice, in the running firewall and in its files, because a reload is not harmless. */
-function bothWays(text: string, changes: { add: string; remove: string }[]): ReturnType<Method['render']> {
-  const unique = changes.filter(({ add }, index) => changes.findIndex((it) => it.add === add) === index);
-  return {
-    text: `${text} Do not reload firewalld for it: older releases then wipe kube-proxy's and the CNI's iptables rules.`,
-    commands: unique.map(({ add }) => `firewall-cmd ${add}`),
-    persist: unique.map(({ add }) => `firewall-cmd --permanent ${add}`),
-    undo: unique.flatMap(({ remove }) => [`firewall-cmd ${remove}`, `firewall-cmd --permanent ${remove}`]),
-  };
-}
-
 const zoneRule: Method = {
   async place(site, accept) {
     const zone = zoneOf(site);
@@ -58,42 +45,22 @@ const zoneRule: Method = {
     const refused = /_(pre|deny)$/.test(site.rule?.chain ?? '');
     return opening(site, accept, `${prefixOf(site)}IN_${zone}_${refused ? 'pre' : 'allow'}`, refused ? 'start' : 'end');
   },
-  render: (openings) =>
-    bothWays(
-      'with rich rules in the zone.',
-      openings.map((it) => {
+  // Each change is made twice, in the running firewall and in its files, because a reload is not harmless.
+  render(openings) {
+    const changes = (verb: string, ...flags: string[]): string[] => {
+      const lines = openings.map((it) => {
         const rule = richRule(it, it.chain.endsWith('_pre') ? 'priority="-32768"' : '');
-        const zone = sh`--zone=${zoneOf(it.site) ?? ''}`;
-        return { add: zone + sh` --add-rich-rule=${rule}`, remove: zone + sh` --remove-rich-rule=${rule}` };
-      }),
-    ),
-};
-
-/** A zone's rich rules do not see forwarded packets, and a new policy needs a reload. That leaves the zone `trusted`. */
-const trustedSource: Method = {
-  async place(site) {
-    const src = site.podSource;
-    const [chain] = await dispatchChains(site);
-    if (site.base.hook !== 'forward' || src === undefined || chain === undefined || decidedByPolicy(site))
-      return undefined;
-    // firewalld tries sources before interfaces, and in the order of their zones' names.
-    const before = (await site.table.rules(chain))?.find(
-      ({ selector, text }) =>
-        selector.src === undefined || selector.src === src || (zoneJump.exec(text)?.[1] ?? '') > 'trusted',
-    );
-    return { site, accept: { src }, chain, before };
+        return sh`firewall-cmd ${[...flags, `--zone=${zoneOf(it.site) ?? ''}`]} --${verb}-rich-rule=${rule}`;
+      });
+      return [...new Set(lines)];
+    };
+    return {
+      text: "with rich rules in the zone. Do not reload firewalld for it: older releases then wipe kube-proxy's and the CNI's iptables rules.",
+      commands: changes('add'),
+      persist: changes('add', '--permanent'),
+      undo: [...changes('remove'), ...changes('remove', '--permanent')],
+    };
   },
-  render: (openings) =>
-    bothWays(
-      "by making the pods' range a source of the zone trusted. That also lets pods reach this node's own ports and the outside.",
-      openings.map(({ site, accept: { src = '' }, before }) => ({
-        add: sh`--zone=trusted --change-source=${src}`,
-        remove:
-          before?.selector.src === src
-            ? sh`--zone=${zoneOf(site) ?? ''} --change-source=${src}`
-            : sh`--zone=trusted --remove-source=${src}`,
-      })),
-    ),
 };
 
 const policyZones: Record<string, [ingress: string, egress: string]> = {
@@ -102,32 +69,55 @@ const policyZones: Record<string, [ingress: string, egress: string]> = {
   output: ['HOST', 'ANY'],
 };
 
-const ownPolicy: Method = {
-  async place(site, accept) {
-    if (!(site.base.hook in policyZones) || !isRequest(accept)) return undefined;
-    const policies = `${prefixOf(site)}${site.base.hook.toUpperCase()}_POLICIES`;
-    return (await opening(site, accept, `${policies}_pre`, 'start')) ?? opening(site, accept, policies, 'start');
-  },
-  render(openings, tag) {
-    const [ingress = '', egress = ''] = policyZones[openings[0]?.site.base.hook ?? ''] ?? [];
-    const policy = sh`firewall-cmd --permanent --policy=${tag}`;
-    return {
-      text:
-        'with a policy, which is permanent. It needs a reload, which drops changes that were not made permanent; ' +
-        'older releases also wipe all iptables rules, so recreate the pods that use a hostPort afterwards.',
-      commands: [
-        sh`firewall-cmd --permanent --new-policy=${tag}`,
-        `${policy} --set-priority=-32768`,
-        policy + sh` --add-ingress-zone=${ingress}`,
-        policy + sh` --add-egress-zone=${egress}`,
-        ...openings.map((it) => policy + sh` --add-rich-rule=${richRule(it)}`),
-        'firewall-cmd --reload',
-      ],
-      persist: [],
-      undo: [sh`firewall-cmd --permanent --delete-policy=${tag}`, 'firewall-cmd --reload'],
-    };
-  },
-};
+const RELOAD = 'firewall-cmd --reload';
+
+/**
+ * A zone's rich rules see only what is sent to the node, so the rest takes a policy. A new policy waits for a reload,
+ * and until then a rule made by `direct` stands in for it.
+ */
+function ownPolicy(direct: Method): Method {
+  return {
+    async place(site, accept) {
+      const { table, base } = site;
+      if (!(base.hook in policyZones) || !isRequest(accept)) return undefined;
+      // Releases before 0.9 have no policies.
+      const policies = `${prefixOf(site)}${base.hook.toUpperCase()}_POLICIES`;
+      if (!((await table.rules(`${policies}_pre`)) ?? (await table.rules(policies)))) return undefined;
+      // The policy will come first in the dispatch chains. firewalld counts the rules in those, so ours stays outside.
+      const before = (await table.rules(base.chain))?.find(({ jumps }) => jumps.some((it) => dispatchChain.test(it)));
+      return before && { site, accept, chain: base.chain, before };
+    },
+    render(openings, tag) {
+      const site = openings[0]?.site;
+      const [ingress = '', egress = ''] = policyZones[site?.base.hook ?? ''] ?? [];
+      const policy = sh`firewall-cmd --permanent --policy=${tag}`;
+      const { commands, undo } = direct.render(openings, tag);
+      // From 2.2 on, firewalld's nftables table has the flag `owner`, and the kernel lets nobody else edit it.
+      const mayBeOwned = site?.table.store === 'nftables';
+      const fallback =
+        ' firewalld 2.2 and later refuse that rule, and are reloaded instead, which drops changes that were not made permanent.';
+      return {
+        text:
+          'with a permanent policy. A reload would bring it in, but can wipe all iptables rules, so a rule in the ' +
+          `running firewall does the same until the next one.${mayBeOwned ? fallback : ''}`,
+        commands: [
+          sh`firewall-cmd --permanent --new-policy=${tag}`,
+          `${policy} --set-priority=-32768`,
+          policy + sh` --add-ingress-zone=${ingress}`,
+          policy + sh` --add-egress-zone=${egress}`,
+          ...openings.map((it) => policy + sh` --add-rich-rule=${richRule(it)}`),
+          ...(mayBeOwned ? [`${commands.join(' && ')} || ${RELOAD}`] : commands),
+        ],
+        persist: [],
+        undo: [
+          sh`firewall-cmd --permanent --delete-policy=${tag}`,
+          // Once a reload has put the policy in the rule's place, only another takes it out.
+          `if ${sh`firewall-cmd --info-policy=${tag}`} >/dev/null 2>&1; then ${RELOAD}; else ${undo.join('; ')}; fi`,
+        ],
+      };
+    },
+  };
+}
 
 /** With the iptables backend, firewalld shares the base chains with everyone else. */
 async function isFirewallds(site: Site): Promise<boolean> {
@@ -141,9 +131,9 @@ async function isFirewallds(site: Site): Promise<boolean> {
   );
 }
 
-export async function firewalld(site: Site, lastResort: Method): Promise<Owner | undefined> {
+export async function firewalld(site: Site, direct: Method): Promise<Owner | undefined> {
   if (!(await isFirewallds(site))) return undefined;
   const zone = zoneOf(site);
   const name = zone === undefined ? 'firewalld' : `firewalld (zone ${zone})`;
-  return { name, evidence: { source: 'owner', text: name }, methods: [zoneRule, trustedSource, ownPolicy, lastResort] };
+  return { name, evidence: { source: 'owner', text: name }, methods: [zoneRule, ownPolicy(direct), direct] };
 }

@@ -12,8 +12,6 @@ export interface Site {
   /** Missing when the base chain's policy decided. */
   rule: Rule | undefined;
   branch: Branch;
-  /** The pod range that the packet came from, if it came from a pod. */
-  podSource: string | undefined;
 }
 
 /** A rule that a remedy adds, and where in the site's table. */
