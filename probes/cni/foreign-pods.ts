@@ -5,10 +5,11 @@ import type { Problem } from '../finding.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { kubeletPresence } from '../node/kubelet.ts';
-import { addressPlan, attachments } from './facts/address-plan.ts';
+import { addressPlan, liveAttachments } from './facts/address-plan.ts';
 import { configChoice } from './facts/config-in-use.ts';
 import { cniConfigs, type PodConfig } from './facts/configs.ts';
 import { listedPods } from './facts/local-pods.ts';
+import { podNetwork } from './facts/pod-network.ts';
 import { otherNodes } from './facts/remotes.ts';
 import { isStockAddress, stockNetworks } from './networks.ts';
 import { moveAway, some } from './wording.ts';
@@ -23,11 +24,10 @@ interface Stray {
 async function straysFrom(facts: Facts, config: PodConfig): Promise<Stray[]> {
   const [all, results, { rangeSets }] = await Promise.all([
     facts.get(links),
-    facts.get(attachments),
+    facts.get(liveAttachments),
     facts.get(addressPlan),
   ]);
-  const veths = new Set(all.filter(({ kind }) => kind === 'veth').map(({ name }) => name));
-  const attached = results.filter((result) => result.pod && result.links.some((link) => veths.has(link)));
+  const attached = results.filter(({ pod }) => pod);
   const networkAt = new Map(
     attached.flatMap(({ addresses, network }) => addresses.map((address) => [address, network])),
   );
@@ -39,8 +39,11 @@ async function straysFrom(facts: Facts, config: PodConfig): Promise<Stray[]> {
   const bridged = all
     .filter(({ kind }) => kind === 'bridge')
     .flatMap(({ addresses }) => addresses.map(({ cidr }) => cidr));
+  // Under Multus a pod may ask for another default network, and its result does not say so.
+  const ranges = config.multus && (await facts.get(podNetwork)).clusterRanges;
 
   return pods
+    .filter(({ address }) => !ranges || isStockAddress(address) || ranges.some((range) => contains(range, address)))
     .map(({ name, address }) => ({ name, address, network: networkAt.get(address) }))
     .filter(({ address, network }) => {
       const subnets = rangeSets.flat().filter(({ subnet }) => familyOf(subnet) === familyOf(address));
@@ -111,7 +114,7 @@ export const foreignPods = defineCheck({
     "podman's own containers",
     'pods on the host network',
     "a single node that uses CRI-O's bridge on purpose",
-    'further interfaces from Multus',
+    'further interfaces from Multus, and a pod that asks it for another default network',
   ],
   symptoms: ['dial tcp 10.88.…: i/o timeout', 'dial tcp 10.85.…: i/o timeout'],
   async run(facts) {

@@ -1,5 +1,6 @@
 import { contains, isCidr } from '../address.ts';
 import type { CniConfig, CniPlugin } from '../host/cni-config.ts';
+import type { Link } from '../host/links.ts';
 
 /** What carries pods' packets. `direct` pods (macvlan, SR-IOV) bypass the node's own stack. */
 export type Dataplane = 'netfilter' | 'ebpf' | 'ovs' | 'direct';
@@ -162,6 +163,8 @@ export function isStock(name: string, plugin: CniPlugin): boolean {
   const ranges = plugin.ipam?.rangeSets.flat() ?? [];
   return stockNetworks.includes(name) && ranges.some(({ subnet }) => isCidr(subnet) && isStockAddress(subnet));
 }
+
+export const isPodLink = ({ kind }: Link): boolean => kind === 'veth' || kind === 'netkit';
 
 export const subnetFileOf = (plugin: CniPlugin): string => plugin.flannel?.subnetFile ?? '/run/flannel/subnet.env';
 export const nodenameFileOf = (plugin: CniPlugin): string => plugin.calico?.nodenameFile ?? '/var/lib/calico/nodename';

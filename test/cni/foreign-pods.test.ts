@@ -1,12 +1,28 @@
 import t from 'tap';
 import { foreignPods } from '../../probes/cni/foreign-pods.ts';
-import { apiNode, bridge, calico, cases, link, NET_D, nodename, pod, result, sandbox, stock } from './nodes.ts';
+import {
+  apiNode,
+  bridge,
+  calico,
+  cases,
+  flannel,
+  link,
+  multus,
+  NET_D,
+  nodename,
+  pod,
+  result,
+  sandbox,
+  stock,
+  subnetEnv,
+} from './nodes.ts';
 
 const podman = stock('87-podman-bridge.conflist', 'podman', '10.88.0.0/16');
 const onCalico = { ...calico(), ...nodename() };
 const links = [link('cni-podman0', 'bridge', ['10.88.0.1/16']), link('veth1', 'veth', [], { master: 'cni-podman0' })];
 const early = result('coredns-a', 'podman', '10.88.0.2/16', 'cni-podman0', 'veth1');
 const node1 = apiNode('node1', '10.77.0.11', { podCidrs: ['10.244.1.0/24'] });
+const underMultus = (address) => ({ files: { ...multus(), ...flannel(), ...subnetEnv() }, pods: [pod('vm', address)] });
 
 await cases(t, foreignPods, {
   fires: {
@@ -25,6 +41,7 @@ await cases(t, foreignPods, {
       { files: bridge(), sandboxes: [sandbox('old', '10.244.7.2'), sandbox('new', '10.244.1.2')] },
       { evidence: [{ text: 'has 10.244.7.2' }] },
     ],
+    'the same under Multus': [underMultus('10.244.7.2'), { evidence: [{ text: 'has 10.244.7.2' }] }],
     'a stock bridge as the network of one node among several': [
       { files: podman, nodes: [node1, apiNode('node2', '10.77.0.12')] },
       { severity: 'warning', subject: `${NET_D}/87-podman-bridge.conflist` },
@@ -43,6 +60,7 @@ await cases(t, foreignPods, {
     },
     "a cluster whose own pool is podman's range": { files: onCalico, pods: [pod('web', '10.88.3.5')] },
     'a single node on the stock bridge': { files: { ...podman, ...early }, links, nodes: [node1] },
+    'another default network from Multus': underMultus('172.30.0.2'),
     'a second interface from Multus': {
       files: { ...bridge(), ...result('web', 'storage', '172.30.0.2/24', 'veth1') },
       links,

@@ -11,6 +11,7 @@ import {
   conflist,
   eth0,
   flannel,
+  hostLocal,
   link,
   multus,
   NET_D,
@@ -92,6 +93,30 @@ const nodes = {
       remotes: { length: 1, 0: { subnet: '192.168.2.0/26', node: '10.77.0.12', nodeName: 'node2' } },
       tunnels: [{ protocol: 'ipip', overhead: 20 }],
     },
+  ],
+  "ptp over IPv6, whose gateway has a route on the pod's veth": [
+    {
+      files: bridge({ type: 'ptp', ipam: hostLocal('fd00:1::/64') }),
+      links: [link('veth1', 'veth', ['fd00:1::1/128'])],
+      routes: [route('fd00:1::1/128', 'veth1', undefined, { protocol: 'kernel' }), route('fd00:1::2/128', 'veth1')],
+    },
+    { pods: { length: 1, 0: { address: 'fd00:1::2' } } },
+  ],
+  "the result of an earlier sandbox, whose veth's name the pod has again": [
+    {
+      files: calico(),
+      links: [link('cali01', 'veth')],
+      host: {
+        cniAttachments: [6, 5].map((n) => ({
+          sandbox: `id${n}`,
+          pod: 'shop/db-0',
+          addresses: [`192.168.1.${n}`],
+          links: ['cali01'],
+          modifiedAt: n,
+        })),
+      },
+    },
+    { pods: { length: 1, 0: { address: '192.168.1.6' } } },
   ],
   'Calico on eBPF, with an idle tunl0': [
     { files: calico(), links: [link('bpfin.cali', 'veth'), link('tunl0', 'ipip')] },

@@ -1,7 +1,9 @@
 import { addressAt, canonical, familyOf, isCidr, networkOf } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
 import type { CniRange } from '../../host/cni-config.ts';
+import { links } from '../../node/basics.ts';
 import { ownNode } from '../../node/cluster.ts';
+import { isPodLink } from '../networks.ts';
 import { configInUse } from './config-in-use.ts';
 import { subnetEnv } from './subnet-env.ts';
 
@@ -59,3 +61,20 @@ export const leases = defineFact(async (host, facts) => {
 
 /** libcni keeps each sandbox's result here, whatever the runtime. */
 export const attachments = defineFact((host) => host.cniAttachments('/var/lib/cni/results'));
+
+/**
+ * The results of sandboxes that still have their veth. A result can outlive its sandbox, and Calico and AWS name
+ * the veth after the pod, so of the sandboxes that name one veth only the newest has it.
+ */
+export const liveAttachments = defineFact(async (_, facts) => {
+  const [results, all] = await Promise.all([facts.get(attachments), facts.get(links)]);
+  const veths = new Map(all.filter(isPodLink).map((link) => [link.name, link]));
+  const attached = results
+    .toSorted((a, b) => a.modifiedAt - b.modifiedAt)
+    .flatMap((result) => {
+      const veth = result.links.map((name) => veths.get(name)).find(Boolean);
+      return veth ? [{ ...result, veth }] : [];
+    });
+  const owners = new Map(attached.map(({ veth, sandbox }) => [veth, sandbox]));
+  return attached.filter(({ veth, sandbox }) => owners.get(veth) === sandbox);
+});

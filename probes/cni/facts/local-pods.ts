@@ -4,7 +4,8 @@ import type { Link } from '../../host/links.ts';
 import { clock, links, neighbours } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { sandboxes } from '../../node/runtime.ts';
-import { addressPlan, attachments, leases } from './address-plan.ts';
+import { isPodLink } from '../networks.ts';
+import { addressPlan, leases, liveAttachments } from './address-plan.ts';
 import { configInUse } from './config-in-use.ts';
 import { networkInUse, podRoutes } from './network-in-use.ts';
 
@@ -53,25 +54,26 @@ export const listedPods = defineFact(async (_, facts): Promise<(Sighting & { nam
     );
 });
 
-/** Results outlive their pods after a crash, and veths do not. */
-async function fromResults(facts: Facts, veths: Map<string, Link>): Promise<Sighting[]> {
+async function fromResults(facts: Facts): Promise<Sighting[]> {
   const network = (await facts.ifKnown(configInUse))?.name;
-  const results = (await facts.ifKnown(attachments)) ?? [];
-  return results.flatMap(({ links: names, addresses, pod, network: joined, modifiedAt }) => {
-    const veth = names.map((name) => veths.get(name)).find(Boolean);
-    if (!veth || (pod === undefined && joined !== network)) return [];
+  const results = (await facts.ifKnown(liveAttachments)) ?? [];
+  return results.flatMap(({ veth, addresses, pod, network: joined, modifiedAt }) => {
+    if (pod === undefined && joined !== network) return [];
     return addresses.map((address) => ({ address, veth, name: pod, since: modifiedAt }));
   });
 }
 
-async function fromRoutes(facts: Facts, veths: Map<string, Link>): Promise<Sighting[]> {
+async function fromRoutes(facts: Facts, all: Link[]): Promise<Sighting[]> {
+  const veths = new Map(all.filter(isPodLink).map((link) => [link.name, link]));
   return (await facts.get(podRoutes)).flatMap(({ dst, hops: [hop] }) => {
     const veth = veths.get(hop?.device ?? '');
-    const isUplink = veth?.addresses.some(
+    if (!veth || prefixOf(dst) < bitsOf(familyOf(dst)) || hop?.gateway !== undefined) return [];
+    const isUplink = veth.addresses.some(
       ({ cidr, scope }) => scope === 'global' && prefixOf(cidr) < bitsOf(familyOf(cidr)),
     );
-    const isHostRoute = prefixOf(dst) === bitsOf(familyOf(dst)) && hop?.gateway === undefined;
-    return veth && isHostRoute && !isUplink ? [{ address: addressOf(dst), veth }] : [];
+    // ptp puts the gateway on every veth, and over IPv6 the kernel adds a route to it.
+    const isGateway = veth.addresses.some(({ cidr }) => addressOf(cidr) === addressOf(dst));
+    return isUplink || isGateway ? [] : [{ address: addressOf(dst), veth }];
   });
 }
 
@@ -89,11 +91,8 @@ async function fromBridge(facts: Facts, bridge: Link, all: Link[]): Promise<Sigh
 /** The pods that this node can be seen to have, settled ones first. */
 export const observedPods = defineFact(async (_, facts): Promise<LocalPod[]> => {
   const [all, { now }, { bridge }] = await Promise.all([facts.get(links), facts.get(clock), facts.get(networkInUse)]);
-  const veths = new Map(
-    all.filter(({ kind }) => kind === 'veth' || kind === 'netkit').map((link) => [link.name, link]),
-  );
   const listed = await facts.get(listedPods);
-  const onNode = [...(await fromResults(facts, veths)), ...(await fromRoutes(facts, veths))];
+  const onNode = [...(await fromResults(facts)), ...(await fromRoutes(facts, all))];
   const guessed = bridge && !listed && onNode.length === 0 ? await fromBridge(facts, bridge, all) : [];
 
   const merged = new Map<string, Sighting>();

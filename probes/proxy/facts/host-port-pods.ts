@@ -1,5 +1,5 @@
 import { canonical, isAddress } from '../../address.ts';
-import { attachments } from '../../cni/facts/address-plan.ts';
+import { attachments, liveAttachments } from '../../cni/facts/address-plan.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import { links } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
@@ -18,9 +18,10 @@ export interface HostPortPod {
 
 /** Whether a sandbox runs, by the runtime or else by its veth. No answer where neither tells. */
 export const sandboxRuns = defineFact(async (_, facts): Promise<(id: string) => boolean | undefined> => {
-  const [listed, results, all] = await Promise.all([
+  const [listed, results, live, all] = await Promise.all([
     facts.ifKnown(listedSandboxes),
     facts.ifKnown(attachments),
+    facts.ifKnown(liveAttachments),
     facts.get(links),
   ]);
   const bridges = new Set(all.filter(({ kind }) => kind === 'bridge').map(({ name }) => name));
@@ -29,7 +30,7 @@ export const sandboxRuns = defineFact(async (_, facts): Promise<(id: string) => 
     if (sandbox) return sandbox.ready;
     // podman's and nerdctl's containers use the same plugin, and the kubelet's runtime does not list them.
     const veths = results?.find((it) => it.sandbox === id)?.links.filter((name) => !bridges.has(name)) ?? [];
-    if (veths.length > 0) return all.some(({ name }) => veths.includes(name));
+    if (veths.length > 0) return live?.some((it) => it.sandbox === id);
     return listed ? false : undefined;
   };
 });
