@@ -1,5 +1,6 @@
 import t from 'tap';
 import { staleConfig } from '../../probes/cni/stale-config.ts';
+import { running } from '../lab/host.ts';
 import {
   bridge,
   calico,
@@ -10,6 +11,7 @@ import {
   conflist,
   flannel,
   flannelPlugin,
+  installed,
   link,
   multus,
   NET_D,
@@ -44,6 +46,17 @@ await cases(t, staleConfig, {
     ],
     'a removed Calico that left its nodename too': [
       { files: { ...calico(), ...nodename(), ...onFlannel }, pods: [pod('kube-flannel-ds-x')] },
+      leftover,
+    ],
+    'a removed Calico, while the runtime waits for its plugin': [
+      {
+        files: {
+          ...calico(),
+          ...onFlannel,
+          ...installed('/opt/cni/bin', 'flannel', 'bridge', 'host-local', 'portmap', 'loopback'),
+        },
+        programs: ['flanneld', running('calico', {}, { parent: 'containerd' })],
+      },
       leftover,
     ],
     "a workload that is only named like Canal's pods": [

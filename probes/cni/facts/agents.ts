@@ -1,4 +1,5 @@
 import { defineFact, type Facts } from '../../facts.ts';
+import type { Process } from '../../host/processes.ts';
 import { clock, processes } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { kubeletPresence } from '../../node/kubelet.ts';
@@ -34,9 +35,13 @@ export interface AgentSigns {
   text: string;
 }
 
+/** Calico's plugin has the same name as its newer agent, and hangs for minutes when it cannot reach the API server. */
+const isPluginCall = ({ program, parent = '' }: Process): boolean =>
+  program === 'calico' && /^(containerd|crio|cri-dockerd|multus(-daemon)?)$/.test(parent);
+
 export async function signsOf(facts: Facts, agent: Agent): Promise<AgentSigns> {
   const process = (await facts.get(processes)).find(
-    ({ program, hostNetwork }) => hostNetwork && agent.programs.includes(program),
+    (it) => it.hostNetwork && agent.programs.includes(it.program) && !isPluginCall(it),
   );
   const pods = await facts.get(hostPods);
   const pod = pods?.find(({ name }) => agent.pods.test(name));
