@@ -8,6 +8,7 @@ import { calicoMtuFile, MTU_FILE } from './facts/calico.ts';
 import { configInUse } from './facts/config-in-use.ts';
 import { type PodNetwork, podNetwork, type Tunnel } from './facts/pod-network.ts';
 import { subnetEnv } from './facts/subnet-env.ts';
+import { IPV6_EXTRA } from './facts/tunnels.ts';
 import { defaultUplink, uplinkTo } from './facts/uplink.ts';
 import { some } from './wording.ts';
 
@@ -35,6 +36,8 @@ async function throughTunnel(
   const room = (uplink?.mtu ?? Infinity) - overhead;
   const under = uplink ? `, over ${uplink.name} with MTU ${uplink.mtu} less ${overhead} for ${kind}` : '';
   const evidence = { source: `link ${link.name}`, text: `has MTU ${link.mtu}${under}` };
+  // flannel gives pods IPv4's MTU whatever the family, and the node itself tells them of its IPv6 tunnel's.
+  if (link.name.startsWith('flannel-v6.') && link.mtu <= room) return { mtu: link.mtu + IPV6_EXTRA, evidence };
   // A port of Open vSwitch, as Weave's tunnel is, has a huge MTU by design.
   return { mtu: Math.min(link.mtu, room), evidence, oversized: link.mtu > room && !link.master ? link : undefined };
 }
@@ -141,6 +144,7 @@ export const mtu = defineCheck({
     "that leads to other nodes. Running pods' veths, the MTU that new pods will get and the tunnel itself are all compared with it. A narrower hop beyond the node cannot be seen.",
   quietOn: [
     'a smaller pod MTU',
+    "flannel's IPv6 tunnel, which is 20 bytes narrower than its pods by design",
     "Cilium and OVN, which do not set it on the pod's link alone",
     'an idle tunl0 or vxlan.calico, as with peers in the same subnet',
   ],

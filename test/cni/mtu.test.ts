@@ -74,6 +74,11 @@ await cases(t, mtu, {
       ...onCalico({ mtu: 1440 }, [eth0, tunl0(1480), link('wireguard.cali', 'wireguard', [], { mtu: 1440 })]),
       routes: [...onCalico({}, [], 'tunl0').routes, route('10.77.0.12/32', 'wireguard.cali')],
     },
+    'dual-stack flannel as it comes': onFlannel([
+      eth0,
+      vxlan('flannel.1', 1450),
+      vxlan('flannel-v6.1', 1430, 'fd00::11'),
+    ]),
     'an exact fit': onFlannel([uplink(1500), vxlan('flannel.1', 1450)]),
     'a smaller pod MTU': onFlannel([uplink(9000), vxlan('flannel.1', 8950)], SUBNET_ENV.replace('1450', '1400')),
     'an idle tunl0, with the peers in the same subnet': onCalico(

@@ -13,7 +13,10 @@ export interface Tunnel {
   overhead: number;
 }
 
-/** Bytes that each adds over IPv4. An outer IPv6 header takes 20 more. */
+/** What an outer IPv6 header takes beyond an IPv4 one. */
+export const IPV6_EXTRA = 20;
+
+/** Bytes that each adds over IPv4. */
 const overheads: Record<Tunnel['kind'], number> = { vxlan: 50, geneve: 50, ipip: 20, wireguard: 60, udp: 28 };
 
 interface KnownTunnel {
@@ -64,7 +67,7 @@ export const tunnelLinks = defineFact(async (_, facts): Promise<TunnelLink[]> =>
     if (!kind || !link.up) return [];
     const local = link.tunnel?.local;
     const family = local === undefined || local === 'any' ? (known?.family ?? 'ipv4') : familyOf(local);
-    const overhead = overheads[kind] + (family === 'ipv6' ? 20 : 0);
+    const overhead = overheads[kind] + (family === 'ipv6' ? IPV6_EXTRA : 0);
     const outer =
       kind === 'ipip' ? { protocol: kind } : { protocol: 'udp' as const, port: link.tunnel?.port ?? known?.port };
     return [{ known, tunnel: { link, kind, family, overhead, ...outer } }];
