@@ -1,9 +1,10 @@
 import { basename } from 'node:path/posix';
 import { addressOf, bitsOf, canonical, familyOf, isCidr, networkOf, prefixOf } from '../address.ts';
-import { defineCheck } from '../check.ts';
+import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { CniPlugin } from '../host/cni-config.ts';
 import { kubeletPresence } from '../node/kubelet.ts';
+import { mayBeStarting } from './facts/agents.ts';
 import { configChoice } from './facts/config-in-use.ts';
 import { type ConfigFile, cniConfigs } from './facts/configs.ts';
 import { moveAway, NODE_NOT_READY, PODS_STUCK } from './wording.ts';
@@ -11,13 +12,15 @@ import { moveAway, NODE_NOT_READY, PODS_STUCK } from './wording.ts';
 /** Only these are known to give the keys the types that the Host expects. */
 const strictPlugins = ['bridge', 'ptp', 'macvlan', 'ipvlan', 'flannel', 'calico'];
 
+const NO_SUBNET = 'gives host-local no subnet';
+
 function pluginFault(plugin: CniPlugin): string | undefined {
   const { type, ipam, flannel } = plugin;
   if (!strictPlugins.includes(type)) return undefined;
   const badKey = plugin.badKey ?? flannel?.delegate.badKey;
   if (badKey) return `gives the ${type} plugin an unusable "${badKey}"`;
   if (flannel || ipam?.type !== 'host-local') return undefined;
-  if (ipam.rangeSets.length === 0) return 'gives host-local no subnet';
+  if (ipam.rangeSets.length === 0) return NO_SUBNET;
   const subnets = ipam.rangeSets
     .flat()
     .map(({ subnet }) => subnet)
@@ -86,6 +89,11 @@ export const invalidConfig = defineCheck({
     await facts.get(kubeletPresence);
     const { settings, files, selected } = await facts.get(cniConfigs);
     const choice = await facts.ifKnown(configChoice);
+    const [first] = selected;
+    const unfinished = first && lateFault(first, true) === NO_SUBNET;
+    // kube-router installs its config without a subnet, and adds the node's once it runs.
+    if (unfinished && (await mayBeStarting(facts, first.pods?.network.agent, first.modifiedAt)))
+      return skip('the CNI is still starting');
     const tried = selected.length > 0 ? selected : files.filter(({ fault }) => fault);
     return tried.flatMap((file, index) => {
       const fault = file.fault ?? lateFault(file, index === 0);

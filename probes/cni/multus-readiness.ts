@@ -4,6 +4,7 @@ import { firstExisting } from '../node/kubelet.ts';
 import { mayBeStarting } from './facts/agents.ts';
 import { agentOf, configInUse } from './facts/config-in-use.ts';
 import { withoutHostMount } from './facts/configs.ts';
+import { multusDaemon } from './networks.ts';
 import { PODS_STUCK } from './wording.ts';
 
 const awaitedFile = defineFact(async (host, facts) => {
@@ -29,7 +30,8 @@ export const multusReadiness = defineCheck({
     if (!config.multus) return skip('Multus is not in use');
     const path = await facts.get(awaitedFile);
     if (path === undefined) return [];
-    if (await mayBeStarting(facts, agentOf(config), config.modifiedAt))
+    // A default network whose config is in /run is not known until it has started.
+    if (await mayBeStarting(facts, agentOf(config) ?? multusDaemon, config.modifiedAt))
       return skip('the default network is still starting');
     return [
       {

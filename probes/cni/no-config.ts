@@ -2,7 +2,7 @@ import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import { ownNode } from '../node/cluster.ts';
 import { kubeletPresence } from '../node/kubelet.ts';
-import { kubeletRuns, mayBeStarting } from './facts/agents.ts';
+import { isRecent, kubeletRuns, mayBeStarting } from './facts/agents.ts';
 import { type Configs, cniConfigs } from './facts/configs.ts';
 import { networkCondition } from './facts/runtime-settings.ts';
 import { networks } from './networks.ts';
@@ -27,7 +27,7 @@ export const noConfig = defineCheck({
     "Without a config in the runtime's folder the node stays NotReady. Either no CNI is installed, its pod has not " +
     'started on this node, it writes to another folder than the runtime reads, or CRI-O waits for a network of another name.',
   quietOn: [
-    "the first two minutes while a CNI's pod starts",
+    "the first two minutes after a boot, or while a CNI's pod starts",
     "a copy of a node's files that leaves out the CNI's folder",
   ],
   symptoms: [
@@ -49,6 +49,9 @@ export const noConfig = defineCheck({
     if (folderModifiedAt === undefined && !elsewhere && !(await facts.get(kubeletRuns))) {
       return skip(`no kubelet is running, and there is no ${configDir}`);
     }
+    // On GKE and AKS, and with an unknown CNI, the config comes from a pod that is no agent in the table.
+    if (!elsewhere && (await facts.get(kubeletRuns)) && (await isRecent(facts)))
+      return skip('the node has only just started');
     for (const { agent } of elsewhere ? [] : networks) {
       if (await mayBeStarting(facts, agent, folderModifiedAt)) return skip('the CNI may still be starting');
     }

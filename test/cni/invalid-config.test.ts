@@ -1,7 +1,7 @@
 import t from 'tap';
 import { invalidConfig } from '../../probes/cni/invalid-config.ts';
 import { runCheck } from '../../probes/inspect.ts';
-import { bridge, bridgePlugin, calico, cases, conflist, hostLocal, NET_D, nodeFacts, nodename } from './nodes.ts';
+import { bridge, bridgePlugin, calico, cases, conflist, hostLocal, NET_D, nodeFacts, nodename, pod } from './nodes.ts';
 import { needsPlugins, pluginNode } from './real-plugins.ts';
 
 const path = `${NET_D}/10-a.conflist`;
@@ -49,6 +49,11 @@ await cases(t, invalidConfig, {
   quiet: {
     'a broken file after the one in use': { files: { ...bridge(), [`${NET_D}/99-z.conf`]: '{' } },
     'a broken file that CRI-O passes over': { files: { [path]: '{', ...bridge(), ...crio } },
+    'a kube-router that has yet to add its subnet': {
+      files: bridge({ bridge: 'kube-bridge', ipam: { type: 'host-local' } }),
+      pods: [pod('kube-router-abcde')],
+      fresh: true,
+    },
     'an absolute link': { files: { [path]: { link: '/srv/pods.json' }, '/srv/pods.json': sound } },
     "plugins in the network's folder": {
       files: { [path]: '{"name": "lab"}', [`${NET_D}/lab/a.conf`]: JSON.stringify(bridgePlugin()) },

@@ -14,6 +14,11 @@ await cases(t, multusReadiness, {
   quiet: {
     'no such setting': { files: { ...multus(), ...bridge() } },
     "a path in the daemon's container": { files: { ...waitingFor(`/host${NET_D}/20-bridge.conflist`), ...bridge() } },
+    'a node just booted, whose default network has its config in /run': {
+      files: multus({ clusterNetwork: '/host/run/10-ovn.conf', readinessindicatorfile: '/host/run/10-ovn.conf' }),
+      pods: [pod('multus-abcde')],
+      booted: 60_000,
+    },
     'a network that is starting': {
       files: { ...waitingFor('/run/flannel/subnet.env'), ...flannel() },
       pods: [pod('kube-flannel-ds-x')],

@@ -39,6 +39,7 @@ await cases(t, noConfig, {
     'a config': { files: bridge() },
     'a folder with only a kubelet config': {},
     "a CNI's pod that is starting": { files: empty, programs: [], pods: [pod('calico-node-abcde')], fresh: true },
+    'a new AKS node': { files: empty, programs: [], pods: [pod('azure-cns-abcde')], booted: 60_000 },
     'a runtime that has a network all the same': {
       files: empty,
       status: { conditions: [{ type: 'NetworkReady', status: true }] },
