@@ -77,6 +77,10 @@ await cases(t, leases, {
   },
   quiet: {
     'one address left, and every pod there': { files: { ...small, ...leased(12) }, sandboxes: alive(12) },
+    'more pods than the limit that can be seen, with no runtime to ask': {
+      files: { ...bridge(), ...leased(140) },
+      pods: alive(140),
+    },
     'stopped sandboxes that await cleanup': {
       files: { ...small, ...leased(12) },
       sandboxes: alive(12, { ready: false }),

@@ -31,9 +31,12 @@ function boundsOf({ subnet, start, end, gateway }: Range): { first: bigint; last
   };
 }
 
-export const maxPods = defineFact(
-  async (_, facts) => (await facts.ifKnown(kubeletSettings))?.maxPods.value ?? DEFAULT_MAX_PODS,
-);
+/** k3s can hide a raised limit, which the number of its pods then shows. */
+export const maxPods = defineFact(async (_, facts) => {
+  const [kubelet, pods = []] = await Promise.all([facts.ifKnown(kubeletSettings), facts.ifKnown(ownPods)]);
+  const live = pods.filter(({ phase }) => ['Running', 'Pending'].includes(phase));
+  return Math.max(kubelet?.maxPods.value ?? DEFAULT_MAX_PODS, live.length);
+});
 
 async function orphansAmong(facts: Facts, all: Dated<Lease>[]): Promise<Dated<Lease>[] | undefined> {
   const known = (await facts.ifKnown(listedSandboxes))?.map(({ id }) => id);
