@@ -41,7 +41,7 @@ const { root } = protobuf.parse(`
     int32 state = 6; int64 created_at = 7; string image_id = 10;
   }
   message ListContainers { repeated Container containers = 1; }
-  message Exit { int32 exit_code = 7; }
+  message Exit { int64 started_at = 5; int64 finished_at = 6; int32 exit_code = 7; }
   message ContainerStatus { Exit status = 1; map<string, string> info = 2; }
 
   message ImageSpec { string image = 1; }

@@ -110,6 +110,8 @@ export const containerList = z.object({ containers: z.array(container) }).transf
 
 export interface ContainerDetails {
   exitCode: number;
+  /** For how long it ran, once it has ended. */
+  ranMs: number;
   /** As the runtime worked it out from the pod and the image. cri-dockerd does not tell. */
   invocation: Invocation | undefined;
 }
@@ -124,11 +126,18 @@ const runtimeSpec = z
     const mountPaths = (mounts ?? []).map(({ destination }) => destination);
     return { ...invocationOf(process?.args, process?.env, process?.cwd), mountPaths };
   });
+const exit = z
+  .object({ exitCode: z.number(), startedAt: milliseconds, finishedAt: milliseconds })
+  .transform(({ exitCode, startedAt, finishedAt }) => ({
+    exitCode,
+    // A start that the runtime itself failed has an end and no beginning.
+    ranMs: startedAt > 0 ? Math.max(0, finishedAt - startedAt) : 0,
+  }));
 export const containerDetails = z
   .object({
-    status: z.object({ exitCode: z.number() }).nullable(),
+    status: exit.nullable(),
     info: z.object({ info: embeddedJson(z.object({ runtimeSpec: runtimeSpec.nullish() })).optional() }),
   })
   .transform(({ status, info }): ContainerDetails | undefined =>
-    status ? { exitCode: status.exitCode, invocation: info.info?.runtimeSpec ?? undefined } : undefined,
+    status ? { ...status, invocation: info.info?.runtimeSpec ?? undefined } : undefined,
   );

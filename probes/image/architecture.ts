@@ -86,7 +86,8 @@ function judge(use: Use): Problem | undefined {
   );
 }
 
-export const judgeArchitectures = (uses: Uses): Outcome => judgeAll(uses, judge, ({ launch }) => [launch]);
+export const judgeArchitectures = (uses: Uses, others: Problem[] = []): Outcome =>
+  judgeAll(uses, judge, ({ launch }) => [launch], others);
 
 function unpullable({ who, spec }: Workload): Problem[] {
   if (spec?.noPlatform === undefined) return [];
@@ -125,11 +126,6 @@ export const architecture = defineCheck({
     'no matching manifest for',
   ],
   async run(facts) {
-    return judgeAll(
-      await facts.get(imageUses),
-      judge,
-      ({ launch }) => [launch],
-      (await facts.get(workloads)).all.flatMap(unpullable),
-    );
+    return judgeArchitectures(await facts.get(imageUses), (await facts.get(workloads)).all.flatMap(unpullable));
   },
 });

@@ -32,7 +32,7 @@ function errorAndFix({ role, name, path, format }: Step, script: string): [error
 }
 
 function judge(use: Use): Problem | undefined {
-  const { image, role, who, started, unremarkable, exitCode, emulator, runtime } = use;
+  const { image, role, who, started, unremarkable, untried, exitCode, emulator, runtime } = use;
   const obstacle = obstacleOf(use);
   // In an archive no node is to blame for a file that is not whole.
   if (!(obstacle?.kind === 'unrunnable' || (obstacle?.kind === 'damaged' && role === 'archive'))) return undefined;
@@ -40,6 +40,7 @@ function judge(use: Use): Problem | undefined {
   // A hook or a device plugin can add files that the image lacks, and CRI-O has its own pause command.
   const gotFurther =
     step.role === 'entrypoint' && step.format.kind !== 'text' && (exitCode ?? START_ERROR) !== START_ERROR;
+  if (untried && step.role === 'entrypoint' && step.format.kind === 'missing') return undefined;
   if (started || gotFurther || emulator !== undefined || (role === 'sandbox' ? runtime === 'cri-o' : unremarkable))
     return undefined;
   const [error, fix] = errorAndFix(step, steps.findLast(({ format }) => format.kind === 'script')?.path ?? step.path);
@@ -61,7 +62,12 @@ export const entrypoint = defineCheck({
   about:
     'Finds the faults that look like a wrong CPU and are not: a script with no #! line or with Windows line endings, ' +
     'an interpreter or dynamic loader that the image lacks, and a program that is missing or not executable.',
-  quietOn: ['a program that comes from a volume', 'a container that is running', 'a cached image that no pod uses'],
+  quietOn: [
+    'a program that comes from a volume',
+    'a program that a device plugin may add, until a start has failed',
+    'a container that is running',
+    'a cached image that no pod uses',
+  ],
   symptoms: [
     'exec format error',
     'executable file not found in $PATH',

@@ -34,6 +34,10 @@ export interface Purpose {
   exitCode?: number;
   /** It is not shown to have started, and yet nothing hints at a fault. */
   unremarkable?: boolean;
+  /** No start of it has failed yet, as while its pod waits for a volume or an init container. */
+  untried?: boolean;
+  /** Its pod has ended, and it will not be tried again. */
+  finished?: boolean;
   /** What the pod says, where the API server tells. */
   pod?: { runAsUser?: number; runAsNonRoot?: boolean; waitingReason?: string };
   mountPaths?: string[];

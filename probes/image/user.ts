@@ -66,7 +66,7 @@ function invalid({ image }: Use, part: Part): Flaw | undefined {
   };
 }
 
-function consequence(use: Use, flaw: Flaw, waitedLong: boolean): [Severity, string] | undefined {
+function consequence(use: Use, flaw: Flaw): [Severity, string] | undefined {
   const { role, who, runtime } = use;
   const direct = [...new Set([`'${flaw.error('docker')}'`, `'${flaw.error('containerd')}'`])].join(' or ');
   const fails = `'${flaw.error(runtime)}'`;
@@ -83,7 +83,7 @@ function consequence(use: Use, flaw: Flaw, waitedLong: boolean): [Severity, stri
   if (role === 'suspect') {
     if (flaw.part === 'group') return undefined;
     const doubt = 'only the API server can tell whether it wants this image';
-    return [waitedLong ? 'warning' : 'info', `${who} has a sandbox and no container, as after ${fails}; ${doubt}`];
+    return [use.untried ? 'info' : 'warning', `${who} has a sandbox and no container, as after ${fails}; ${doubt}`];
   }
   if (flaw.part === 'group')
     return ['info', `${who} is unharmed, as the kubelet ignores the group; Docker and ctr fail with ${direct}`];
@@ -95,7 +95,7 @@ function consequence(use: Use, flaw: Flaw, waitedLong: boolean): [Severity, stri
   return ['critical', `${who} cannot start: ${fails}`];
 }
 
-function judge(use: Use, waitedLong: boolean): Problem | undefined {
+function judge(use: Use): Problem | undefined {
   const { image, pod, role } = use;
   // A passwd file that has lost its content on a node is a damaged layer.
   if (
@@ -104,7 +104,7 @@ function judge(use: Use, waitedLong: boolean): Problem | undefined {
   )
     return undefined;
   const flaw = invalid(use, 'user') ?? missing(use, 'user') ?? invalid(use, 'group') ?? missing(use, 'group');
-  const [severity, impact] = (flaw && consequence(use, flaw, waitedLong)) ?? [];
+  const [severity, impact] = (flaw && consequence(use, flaw)) ?? [];
   if (!flaw || !severity || !impact) return undefined;
   const known = (part: Part): string => {
     const name = splitUser(image)[part];
@@ -126,10 +126,10 @@ function judge(use: Use, waitedLong: boolean): Problem | undefined {
   };
 }
 
-export function judgeUsers(uses: Uses, waitedLong = false): Outcome {
+export function judgeUsers(uses: Uses): Outcome {
   return judgeAll(
     uses,
-    (use) => judge(use, waitedLong),
+    judge,
     // A container that was created has had its user looked up, whatever the store hides.
     ({ user, group, created }) => [user, group].filter((it) => !created || (it && 'error' in it && !it.unsupported)),
   );
@@ -169,6 +169,7 @@ export const user = defineCheck({
     const { uses, failures } = await facts.get(imageUses);
     const { now } = await facts.get(clock);
     const waitedLong = (await facts.get(workloads)).bare.some(({ createdAt }) => now - createdAt > PULL_GRACE_MS);
-    return judgeUsers({ uses: [...uses, ...(await facts.get(suspects))], failures }, waitedLong);
+    const unused = (await facts.get(suspects)).map((use) => ({ ...use, untried: !waitedLong }));
+    return judgeUsers({ uses: [...uses, ...unused], failures });
   },
 });

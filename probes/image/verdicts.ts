@@ -38,8 +38,8 @@ export function judgeAll(
   for (const use of uses) {
     const problem = judge(use);
     if (problem) problems.push(problem);
-    // A container that has started shows what the files would.
-    const settled = use.started === true || use.unremarkable === true || problem !== undefined;
+    // Files that cannot be seen leave a question open only for a container that is failing to start.
+    const settled = problem !== undefined || [use.started, use.unremarkable, use.untried, use.finished].includes(true);
     for (const reading of needs(use).filter((it) => it !== undefined)) {
       const { name } = use.image;
       if (!('error' in reading)) {

@@ -1,7 +1,7 @@
 import t from 'tap';
 import { architecture } from '../../probes/image/architecture.ts';
 import { elf, program } from './images.ts';
-import { appImage, judgeCases, lazyStore } from './node.ts';
+import { appImage, judgeCases, lazyStore, waiting } from './node.ts';
 
 const built = (cpu) => program(elf(cpu));
 const s390x = appImage(built('s390x'), { '/bin/sh': built('amd64') });
@@ -140,6 +140,7 @@ t.test('binfmt_misc', (t) => {
     },
     'an unseen handler, shown by a running container': { image: s390x, state: 'running', finds: { severity: 'info' } },
     "or by the program's own exit code": { image: s390x, state: 137, finds: { severity: 'info' } },
+    'or by a run that a reboot ended': { image: s390x, state: 255, ran: 600, finds: { severity: 'info' } },
     'a handler for the label of an unread image': {
       image: { architecture: 's390x' },
       host: lazyStore,
@@ -166,6 +167,13 @@ t.test('on a store that cannot be read', (t) =>
       says: { passed: 'lazy' },
     },
     'a crash': { host: lazyStore, state: 1, says: { undecided: 'the store is lazy' } },
+    'a container that a reboot ended': { host: lazyStore, state: 255, ran: 600, says: { passed: 'lazy' } },
+    'a failed Job': { host: lazyStore, state: 1, phase: 'Failed', says: { passed: 'lazy' } },
+    'a pod that waits for its init container': {
+      host: lazyStore,
+      status: waiting('PodInitializing'),
+      says: { passed: 'lazy' },
+    },
     'a running container': { host: lazyStore, state: 'running', says: { passed: 'judged without its files' } },
   }),
 );

@@ -5,12 +5,13 @@ import { image } from '../../probes/image/index.ts';
 import { runCheck } from '../../probes/inspect.ts';
 import { apiPod } from '../../probes/host/api-objects.ts';
 
-/** Pods, as the API server would list them, that each want one image. */
+/** Pods, as the API server would list them, that each want one image and have failed to start it. */
 export const podsWanting = (names) =>
   names.map((name, index) =>
     apiPod.parse({
       metadata: { name: `pod-${index}`, namespace: 'shop', uid: `${index}` },
       spec: { containers: [{ name: 'main', image: name }] },
+      status: { containerStatuses: [{ name: 'main', state: { waiting: { reason: 'CreateContainerError' } } }] },
     }),
   );
 

@@ -1,7 +1,7 @@
 import t from 'tap';
 import { entrypoint } from '../../probes/image/entrypoint.ts';
 import { elf, program } from './images.ts';
-import { appImage, judgeCases, judgeImage } from './node.ts';
+import { appImage, judgeCases, judgeImage, waiting } from './node.ts';
 
 const native = program(elf('amd64'));
 const script = (text) => appImage(program(text), { '/bin/sh': native, '/bin/env': native });
@@ -41,6 +41,8 @@ t.test('a program that cannot be run', (t) =>
       finds: fails('loader /lib/ld.so', 'no such file', 'statically'),
     },
     'not on PATH': { image: absent, state: 128, finds: fails('nvidia-smi', 'not found in $PATH', 'ENTRYPOINT') },
+    'refused by CRI-O': { image: absent, status: waiting('CreateContainerError'), finds: { severity: 'critical' } },
+    'in a Job that has just failed': { image: absent, state: 128, phase: 'Failed', finds: { severity: 'critical' } },
     'not executable': {
       image: appImage(elf('amd64'), {}, { Entrypoint: ['/bin/app'] }),
       finds: fails('/bin/app', 'permission denied', 'chmod'),
@@ -56,9 +58,12 @@ t.test('look-alikes', (t) =>
     'the default PATH': { image: { Env: null } },
     'a program from a volume': { image: absent, container: { volumeMounts: [{ mountPath: '/bin' }] } },
     'a program that a hook adds': { image: absent, state: 'running' },
+    'one that has not been tried yet': { image: absent, status: waiting('PodInitializing') },
     'one that then fails by itself': { image: absent, state: 1 },
     'a variable in the command': { container: { command: ['$(TOOL)'] } },
     'a finished pod': { image: absent, phase: 'Succeeded' },
+    'a Job that failed long ago': { image: absent, state: 128, phase: 'Failed', age: 7200 },
+    'the same without the API server': { image: absent, state: 128, phase: 'Failed', age: 7200, api: false },
     'another CPU': { image: appImage(program(elf('s390x', { loader: '/lib/ld64.so.1' }))) },
     'scripts that name each other': { image: script('#!/bin/app\n'), says: { undecided: 'in a loop' } },
   }),
@@ -67,6 +72,6 @@ t.test('look-alikes', (t) =>
 t.test('no argument and no value of a variable is shown', async (t) => {
   const env = [{ name: 'PATH', value: '/planted' }];
   for (const command of [['absent', 'planted'], ['absent --token planted'], ['TOKEN=planted']]) {
-    t.notMatch(JSON.stringify(await judgeImage(t, entrypoint, { container: { command, env } })), 'planted');
+    t.notMatch(JSON.stringify(await judgeImage(t, entrypoint, { container: { command, env }, state: 128 })), 'planted');
   }
 });

@@ -23,10 +23,13 @@ export const lazyStore = Object.fromEntries(
   ['imageAccount', 'imageLaunch'].map((method) => [method, () => Promise.reject(new Absent('the store is lazy'))]),
 );
 
+export const waiting = (reason) => ({ state: { waiting: { reason } } });
+
 /**
  * Judges a node with one image, and by default one pod that wants it and has no container yet.
  * `state` is `running` or the exit code of a container that was created. `use` may be `sandbox` or `none` instead,
  * and `api: false` takes the credentials away. `container`, `pod` and `status` are laid over the pod's JSON.
+ * `age` is that of the sandbox and the container, and `ran` how long the container did, both in seconds.
  */
 export async function judgeImage(t, check, staged) {
   const { image, use = 'pod', api = true, state, runtime = 'containerd', uname = 'x86_64', age = 0 } = staged;
@@ -42,11 +45,12 @@ export async function judgeImage(t, check, staged) {
       status: { phase: staged.phase, containerStatuses: [{ name: 'main', ...staged.status }] },
     }),
   );
-  const container = { name: 'main', imageRef: built.id, state: state === 'running' ? state : 'exited', createdAt: 0 };
+  const createdAt = Date.now() - age * 1000;
+  const container = { name: 'main', imageRef: built.id, state: state === 'running' ? state : 'exited', createdAt };
   const sandbox = {
     namespace: 'shop',
-    ready: true,
-    createdAt: Date.now() - age * 1000,
+    ready: staged.phase !== 'Failed',
+    createdAt,
     runtimeHandler: staged.pod?.runtimeClassName,
   };
   return judge(t, check, {
@@ -58,7 +62,11 @@ export async function judgeImage(t, check, staged) {
       runtimeStatus: { conditions: [], sandboxImage: use === 'sandbox' ? IMAGE : undefined },
       sandboxes: names.map((name) => ({ id: name, name, uid: name, ...sandbox })),
       containers: state === undefined ? [] : names.map((name) => ({ id: name, sandboxId: name, ...container })),
-      containerDetails: { exitCode: state === 'running' ? 0 : state, invocation: api ? undefined : config.invocation },
+      containerDetails: {
+        exitCode: state === 'running' ? 0 : state,
+        ranMs: (staged.ran ?? 0) * 1000,
+        invocation: api ? undefined : config.invocation,
+      },
       images: [{ id: built.id, tags: [IMAGE], digests: [], pinned: false }],
       imageId: undefined,
       imageConfig: config,

@@ -124,6 +124,20 @@ t.test('a steady cycle asks only for the lists', async (t) => {
   t.same(calls.sort(), ['ListContainers', 'ListPodSandbox', 'Version']);
 });
 
+t.test("a container's time runs from its start, if it had one", async (t) => {
+  const root = node(t);
+  const exits = { rebooted: { 5: 2e15, 6: 2e15 + 6e10, 7: 255 }, refused: { 6: 2e15, 7: 128 } };
+  await criServer(t, root + CONTAINERD, {
+    ContainerStatus: (request) => ({ 1: exits[/rebooted|refused/.exec(request)] }),
+  });
+  const details = (_, host) =>
+    Promise.all(Object.keys(exits).map((id) => host.containerDetails(CONTAINERD, id, 'exited')));
+  t.has(await agentOn(root)(details), [
+    { exitCode: 255, ranMs: 60_000 },
+    { exitCode: 128, ranMs: 0 },
+  ]);
+});
+
 const withImages = (names, more) => ({
   Version,
   Status,

@@ -1,11 +1,12 @@
 import t from 'tap';
 import { user } from '../../probes/image/user.ts';
 import { accounts } from './images.ts';
-import { IMAGE, judgeCases, lazyStore } from './node.ts';
+import { IMAGE, judgeCases, lazyStore, waiting } from './node.ts';
 
 const as = (User, files = {}) => ({ User, layers: [accounts, files] });
 const scratch = (User) => ({ User, layers: [{ '/app': '' }] });
 const critical = (impact) => ({ severity: 'critical', subject: IMAGE, impact: [impact] });
+const refused = { image: as('app'), status: waiting('CreateContainerError') };
 const etcVolume = { volumeMounts: [{ mountPath: '/etc/passwd' }] };
 
 t.test('a user that the image lacks', (t) =>
@@ -41,7 +42,7 @@ t.test('a user that the image lacks', (t) =>
     'a volume on passwd that did not help': {
       image: as('ghost'),
       container: etcVolume,
-      status: { state: { waiting: { reason: 'CreateContainerError' } } },
+      status: waiting('CreateContainerError'),
       finds: critical('no users found'),
     },
     'in many pods': {
@@ -85,7 +86,12 @@ t.test('look-alikes', (t) =>
     'an image that no pod uses': { image: as('ghost'), use: 'none' },
     'an image that is being pulled again': {
       image: as('ghost'),
-      status: { state: { waiting: { reason: 'ImagePullBackOff' } } },
+      status: waiting('ImagePullBackOff'),
+    },
+    'a name that the runtime cannot look up': {
+      container: { image: 'app' },
+      status: waiting('ImageInspectError'),
+      host: { imageId: () => Promise.reject(new Error('ambiguous')) },
     },
     'an evicted pod': { image: as('ghost'), phase: 'Failed' },
     'a passwd that was emptied, which is damage': { image: as('app', { '/etc/passwd': '' }) },
@@ -119,8 +125,18 @@ t.test('what cannot be read', (t) =>
       image: as('app', { '/etc/passwd': { link: 'passwd' } }),
       says: { undecided: 'loop of symbolic links' },
     },
-    'a lazy store': { image: as('app'), host: lazyStore, says: { undecided: 'the store is lazy' } },
+    'a lazy store': { ...refused, host: lazyStore, says: { undecided: 'the store is lazy' } },
+    'a lazy store, before any attempt': { image: as('app'), host: lazyStore, says: { passed: 'the store is lazy' } },
+    'a lazy store, and a new sandbox': { image: as('app'), host: lazyStore, api: false, says: { passed: 'lazy' } },
+    'a lazy store, and an old one': {
+      image: as('app'),
+      host: lazyStore,
+      api: false,
+      age: 90,
+      says: { undecided: 'lazy' },
+    },
     'a lazy store, once the container exists': { image: as('app'), host: lazyStore, state: 1 },
-    'unseen opaque directories': { image: as('app'), unsure: true, says: { undecided: 'CAP_SYS_ADMIN' } },
+    'unseen opaque directories': { ...refused, unsure: true, says: { undecided: 'CAP_SYS_ADMIN' } },
+    'the same, before any attempt': { image: as('app'), unsure: true },
   }),
 );

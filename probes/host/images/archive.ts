@@ -4,10 +4,9 @@ import { BadInput } from '../../errors.ts';
 import { reasonOf } from '../disk.ts';
 import { type Blobs, readBlobs } from './archive-blobs.ts';
 import { type ImageConfig, imageConfig } from './config.ts';
-import { MergedImage } from './merged.ts';
+import { MAX_LAYERS, MergedImage } from './merged.ts';
 
 const MAX_MANIFESTS = 1000;
-const MAX_LAYERS = 512;
 
 export interface ArchivedImage {
   name: string;

@@ -2,6 +2,7 @@ import { basename, dirname, join } from 'node:path/posix';
 import type { Format } from './format.ts';
 
 export const MAX_SYMLINKS = 40;
+export const MAX_LAYERS = 512;
 
 export interface LayerFile {
   kind: 'file';

@@ -5,9 +5,9 @@ import { Absent } from '../../errors.ts';
 import { type Disk, reasonOf } from '../disk.ts';
 import { batched } from './batch.ts';
 import { type Bolt, queryBolt } from './bolt.ts';
+import { MAX_LAYERS } from './merged.ts';
 import { readParts } from './read-at.ts';
 
-const MAX_LAYERS = 512;
 const MAX_LIST_MIB = 32;
 
 /** Gives the node's folders that hold an image's layers, lowest first. `Absent` where there are none to read. */

@@ -13,7 +13,10 @@ import { type ContainerSpec, podName, type Workload, workloads } from './workloa
 
 // What a container exits with when runc or crun cannot run its program, and what env does.
 const FAILED_START_CODES = [1, 126, 127, 128, 255];
-const NOT_PULLED = /ErrImage|ImagePullBackOff|InvalidImageName/;
+// Such a failure is over at once. A reboot, too, ends containers with 255.
+const FAILED_START_MS = 10_000;
+const START_FAILED = /^(Create|Run)ContainerError$|^CrashLoopBackOff$/;
+const NOT_PULLED = /ErrImage|ImagePullBackOff|InvalidImageName|ImageInspectError/;
 
 export interface Uses {
   uses: Use[];
@@ -70,13 +73,13 @@ function invocationFor(spec: ContainerSpec, { invocation, hasEntrypoint }: Image
 async function containerUse(
   host: Host,
   facts: Facts,
-  { who, spec, latest, runtimeHandler }: Workload,
+  { who, spec, latest, runtimeHandler, finished }: Workload,
 ): Promise<Use | undefined> {
   const running = latest?.state === 'running';
   if (!running && NOT_PULLED.test(spec?.waitingReason ?? '')) return undefined;
   const last = latest && (await find(host, facts, latest.imageRef));
   // The next attempt takes the image that the pod names now, which may not be that of the last.
-  const listed = spec && !running ? await find(host, facts, spec.image) : last;
+  const listed = spec && !running && !finished ? await find(host, facts, spec.image) : last;
   const image = await describe(host, facts, listed);
   if (!image) return undefined;
 
@@ -86,6 +89,7 @@ async function containerUse(
   // The runtime's list and the API server's were not taken at the same moment.
   const exitCode = attempt?.state === 'exited' ? details?.exitCode : undefined;
   const started = running || exitCode === 0 || (!latest && (spec?.running === true || spec?.lastExitCode === 0));
+  const ranOn = (details?.ranMs ?? 0) > FAILED_START_MS;
   const invocation = details?.invocation ?? (spec && invocationFor(spec, image.config));
   const purpose = {
     role: 'container' as const,
@@ -93,7 +97,9 @@ async function containerUse(
     started,
     created: attempt !== undefined && spec?.waitingReason !== 'CreateContainerError',
     exitCode,
-    unremarkable: exitCode !== undefined && !FAILED_START_CODES.includes(exitCode),
+    unremarkable: exitCode !== undefined && (ranOn || !FAILED_START_CODES.includes(exitCode)),
+    untried: exitCode === undefined && !START_FAILED.test(spec?.waitingReason ?? ''),
+    finished,
     pod: spec,
     mountPaths: invocation?.mountPaths,
     runtimeHandler,

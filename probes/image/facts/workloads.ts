@@ -1,8 +1,12 @@
 import { defineFact } from '../../facts.ts';
 import type { ApiPod } from '../../host/api-objects.ts';
 import type { Container, ListedSandbox } from '../../host/runtime-objects.ts';
+import { clock } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { containers, listedSandboxes } from '../../node/runtime.ts';
+
+// A failed Job's pod can stay for good, and is not tried again.
+const FINISHED_COUNTS_MS = 3_600_000;
 
 export type ContainerSpec = ApiPod['containers'][number];
 
@@ -13,6 +17,8 @@ export interface Workload {
   /** The runtime's last attempt at it. */
   latest: Container | undefined;
   runtimeHandler: string | undefined;
+  /** Its pod has failed or been stopped, so `latest` was the last attempt. */
+  finished: boolean;
 }
 
 export interface Workloads {
@@ -27,7 +33,8 @@ const byAge = <T extends { createdAt: number }>(items: T[]): T[] => items.toSort
 
 /** What the API server and the runtime know of each container, put together. */
 export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
-  const [sandboxes, created, pods] = await Promise.all([
+  const [{ now }, sandboxes, created, pods] = await Promise.all([
+    facts.get(clock),
     facts.get(listedSandboxes),
     facts.get(containers),
     // Without them, each doubt that remains is reported: see `bare`.
@@ -46,13 +53,13 @@ export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
     const { runtimeHandler } = sandboxOf.get(uid) ?? { runtimeHandler: pod.runtimeClass };
     sandboxOf.delete(uid);
     if (pod.deleting || pod.phase === 'Succeeded') return [];
-    return (
-      pod.containers
-        .map((spec) => ({ spec, latest: attempts.get(uid)?.get(spec.name) }))
-        // A pod that was evicted or refused never tried its images.
-        .filter(({ latest }) => pod.phase !== 'Failed' || latest)
-        .map((known) => ({ ...known, who: `pod ${podName(pod)}, container ${known.spec.name}`, runtimeHandler }))
-    );
+    return pod.containers.map((spec) => ({
+      who: `pod ${podName(pod)}, container ${spec.name}`,
+      spec,
+      latest: attempts.get(uid)?.get(spec.name),
+      runtimeHandler,
+      finished: pod.phase === 'Failed',
+    }));
   });
   // A stopped sandbox that the API server does not list is a deleted pod's.
   const others = [...sandboxOf.values()].filter(({ ready }) => ready || !pods);
@@ -62,10 +69,14 @@ export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
       spec: undefined,
       latest,
       runtimeHandler: sandbox.runtimeHandler,
+      finished: !sandbox.ready,
     })),
   );
+  // A pod that was evicted or refused never tried its images.
+  const counts = ({ finished, latest }: Workload): boolean =>
+    !finished || (latest !== undefined && now - latest.createdAt < FINISHED_COUNTS_MS);
   return {
-    all: [...described, ...undescribed].sort((a, b) => (a.who < b.who ? -1 : 1)),
+    all: [...described, ...undescribed].filter(counts).sort((a, b) => (a.who < b.who ? -1 : 1)),
     bare: others.filter(({ ready, uid }) => ready && !attempts.has(uid)),
   };
 });
