@@ -1,5 +1,6 @@
 import { contains } from '../address.ts';
 import type { PodNetwork, RemoteSubnet } from '../cni/facts/pod-network.ts';
+import { isCalicoRoute } from '../cni/facts/remotes.ts';
 import type { Link } from '../host/links.ts';
 import { type Branch, describe } from '../packet/branch.ts';
 import { routeText } from '../packet/routing.ts';
@@ -47,7 +48,8 @@ function leadsAstray({ network, links, remoteOf }: Ground, { packet: { dst, out 
   if (fate !== 'left') return false;
   const pod = network.pods.find(({ address }) => address === dst);
   if (pod) return out !== pod.device && out !== pod.port;
-  const remote = remoteOf(dst);
+  // Calico lends addresses from one node's block to another, and routes each of them by itself.
+  const remote = route && isCalicoRoute(route) ? undefined : remoteOf(dst);
   // Calico keeps the routes of its WireGuard link in a table of their own, ahead of the usual ones.
   if (remote?.device !== undefined && route?.dst !== remote.subnet) {
     return out !== remote.device && !network.tunnels.some(({ link }) => link.name === out);

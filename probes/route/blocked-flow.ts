@@ -1,6 +1,6 @@
 import { contains, familyOf } from '../address.ts';
 import { defineCheck } from '../check.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
+import { type PodNetwork, podNetwork } from '../cni/facts/pod-network.ts';
 import type { Facts } from '../facts.ts';
 import type { Cause, Problem } from '../finding.ts';
 import { blockagesOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
@@ -9,14 +9,19 @@ import { addressEvidence, describeBlockage } from '../firewall/impact.ts';
 import { diagnose, type Diagnosis, type Stuck } from './diagnosis.ts';
 import { podRanges } from './facts/pod-ranges.ts';
 
-function stuckOf({ cause: { destination: dst }, failures: [failure] }: Blockage): Stuck {
+function stuckOf({ pods, remotes }: PodNetwork, { cause, failures: [failure] }: Blockage): Stuck {
+  const { destination: dst } = cause;
   const { flow, leg } = failure ?? {};
   const [sender, receiver] = leg === 'reply' ? [flow?.to, flow?.from] : [flow?.from, flow?.to];
+  // A Service's endpoint is no end of the flow.
+  const end =
+    [receiver, ...pods].find((it) => it?.address === dst) ?? remotes.find(({ subnet }) => contains(subnet, dst));
   return {
     dst,
     src: sender?.address ?? dst,
     in: sender?.device,
-    behind: receiver?.address === dst ? receiver.device : undefined,
+    behind: end?.device,
+    astray: cause.kind === 'wrong-interface' ? cause.device : undefined,
     ip: familyOf(dst) === 'ipv6' ? ['ip', '-6'] : ['ip'],
   };
 }
@@ -39,7 +44,8 @@ export const blockedFlow = defineCheck({
     'prohibit route or rule takes them; or they leave by an interface that does not lead to their destination, as ' +
     "when a VPN's table captures the pod subnet. A command is offered only if the lookup succeeds with it applied.",
   quietOn: [
-    "Calico's blackhole route for its own block",
+    "Calico's blackhole route for its own block, and its routes to addresses lent from another node's",
+    'a pod with an AWS security group of its own',
     "routing rules and tables that the node's flows do not meet",
     'pod subnets that the cloud routes, behind the default route',
   ],
@@ -48,7 +54,7 @@ export const blockedFlow = defineCheck({
     const traced = await facts.get(tracedFlows);
     const found = new Map<string, { diagnosis: Diagnosis; blockages: Blockage[] }>();
     for (const blockage of [...blockagesOf(traced, 'route'), ...blockagesOf(traced, 'wrong-interface')]) {
-      const diagnosis = await diagnose(facts, stuckOf(blockage), blockage.cause);
+      const diagnosis = await diagnose(facts, stuckOf(await facts.get(podNetwork), blockage), blockage.cause);
       const known = found.get(diagnosis.subject);
       const commands = [
         ...new Set([...(known?.diagnosis.remedy.commands ?? []), ...(diagnosis.remedy.commands ?? [])]),

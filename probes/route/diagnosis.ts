@@ -5,6 +5,7 @@ import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import type { Blockage } from '../firewall/flow.ts';
 import type { Route } from '../host/routing.ts';
+import { links } from '../node/basics.ts';
 import { packetModel } from '../node/packet-model.ts';
 import { type RouteAnswer, routeText, routeTo, routingRuleText } from '../packet/routing.ts';
 import { sh } from '../shell.ts';
@@ -20,6 +21,8 @@ export interface Stuck {
   src: string;
   in?: string;
   behind?: string;
+  /** The interface that it left by in vain. */
+  astray?: string;
   ip: string[];
 }
 
@@ -31,8 +34,8 @@ const routeWords = (route: Route): string[] =>
     .split(' ')
     .filter((word) => !/^(linkdown|dead)$/.test(word));
 
-function leadsThere({ type, device }: RouteAnswer, { behind }: Stuck): boolean {
-  return type === 'local' || (type === 'unicast' && (behind === undefined || device === behind));
+function leadsThere({ type, device }: RouteAnswer, { behind, astray }: Stuck): boolean {
+  return type === 'local' || (type === 'unicast' && (behind === undefined ? device !== astray : device === behind));
 }
 
 /** The lookup as it would be without that route or rule. */
@@ -122,6 +125,13 @@ export async function diagnose(facts: Facts, stuck: Stuck, cause: Blockage['caus
   const podSubnets = [...subnets, ...remotes.map(({ subnet }) => subnet)];
   const needed = route?.type === 'unicast' && (prefixOf(route.dst) === 0 || podSubnets.includes(route.dst));
   const mends = route && !ownBlock && !needed && leadsThere(await without(facts, stuck, { route }), stuck);
+  // The kernel's route to a link's own network may be the one that the operator is logged in by.
+  const inUse = (await facts.get(links)).some(({ name, carrier }) => name === found.device && carrier);
+  if (mends && route.protocol === 'kernel' && inUse) {
+    const network = `${route.dst} on ${found.device ?? ''}`;
+    const text = `Give ${found.device ?? ''} a network that does not overlap the cluster's, or remove its address if nothing uses it.`;
+    return { subject: routeText(route), fault: `The network ${network}, which holds ${dst},`, remedy: { text } };
+  }
   if (route && (mends || (route.type !== 'unicast' && !ownBlock))) {
     return {
       subject: routeText(route),

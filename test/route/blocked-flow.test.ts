@@ -72,3 +72,36 @@ t.test('a routed node', options, async (t) => {
   await lab.node.sh('ip route del default; ip route del 10.244.2.0/24');
   t.match(await node.problems(blockedFlow), { length: 1, 0: { summary: /^The lack of a default route stops/ } });
 });
+
+t.test("a node with other networks beside the cluster's", options, async (t) => {
+  const lab = await stageNode(t, { network: 'vxlan' });
+  const node = inspector(lab.node, lab.root);
+
+  await lab.node.sh('ip route add 10.244.2.5 via 10.77.0.12 proto bird');
+  t.same(await node.problems(blockedFlow), [], "an address that Calico has lent from another node's block");
+  await lab.node.sh(`ip route del 10.244.2.5
+    ip link add vpn0 type veth peer name vpn1; ip link set vpn0 up; ip link set vpn1 up`);
+
+  const faults = {
+    "a route takes a Service's endpoint on another node": [
+      'ip route add 10.244.2.0/25 dev vpn0',
+      [lab.pod, lab.ip.dnsService, 53],
+    ],
+    "an idle bridge's network holds the API server": [
+      'ip link set vpn1 down; ip addr add 10.77.0.2/30 dev vpn0',
+      [lab.pod, lab.ip.apiService, 443],
+    ],
+  };
+  for (const [name, [script, flow]] of Object.entries(faults)) {
+    await lab.node.sh(script);
+    const problems = await node.problems(blockedFlow);
+    t.match(problems, { length: 1, 0: { remedy: { commands: [/^ip route del .* dev vpn0/] } } }, name);
+    await run(lab.node, problems[0].remedy.commands);
+    t.equal(await dial(...flow), 'ok', 'the remedy works');
+  }
+
+  await lab.node.sh('ip addr add 10.244.1.100/25 dev eth0');
+  const problems = await node.problems(blockedFlow);
+  t.match(problems, { length: 1, 0: { summary: /^The network 10.244.1.0\/25 on eth0, which holds 10.244.1.5,/ } });
+  t.same(problems[0].remedy.commands, [], 'the route to a network that is in use is not deleted');
+});
