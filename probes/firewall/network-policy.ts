@@ -4,6 +4,8 @@ import type { Rule } from '../packet/rule.ts';
 /** The per-workload chains of each NetworkPolicy engine. Calico's nftables mode puts `filter-` before its names. */
 const workloadChains = [
   /^(filter-)?cali-(tw-|fw-|(from|to)-wl-dispatch)/,
+  // With IPVS, a pod that Felix does not know yet is dropped in these.
+  /^(filter-)?cali-(set|from)-endpoint-mark/,
   /^KUBE-(POD-FW|NWPLCY)-/,
   /^WEAVE-NPC/,
   /^AZURE-NPM/,
@@ -23,6 +25,8 @@ function isPolicyRule({ table, chain, jumps, selector, target }: Rule): boolean 
     [chain, ...jumps].some((name) => among(workloadChains, name)) ||
     // kube-network-policies and kindnet queue the packets of the pods that a policy selects.
     table.endsWith('-network-policies') ||
+    // kindnet's DNS cache takes from its queue the queries that it answers itself.
+    table === 'kindnet-dnscache' ||
     // Weave drops what WEAVE-NPC did not accept in FORWARD itself.
     (chain === 'FORWARD' && selector.out === 'weave' && target === 'DROP')
   );

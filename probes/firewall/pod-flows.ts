@@ -10,7 +10,7 @@ import type { End, Flow, FlowKind } from './flow.ts';
 import { loopbackRedirects } from './reachable-rules.ts';
 
 /** Stands for any port of a pod: unprivileged, and not one that a firewall is likely to single out. */
-export const ANY_PORT = 24680;
+const ANY_PORT = 24680;
 const MAX_PODS = 8;
 
 /** The same flow with each pod that could carry it, the best first. */

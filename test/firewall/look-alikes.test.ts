@@ -50,10 +50,34 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
     );
   }
 
+  // Not every kernel has queues. A rate limit stands in, as it too may or may not take the packet.
+  const dnsCache =
+    'chain prerouting { type filter hook prerouting priority raw; udp dport 53 limit rate over 1000/second drop; }';
+  await withRules(lab, [`nft 'table inet kindnet-dnscache { ${dnsCache}; }'`], () =>
+    expectQuiet(t, lab, "the queue of kindnet's DNS cache"),
+  );
+
+  await t.test("a pod with an AWS security group of its own is reached by way of the cloud's network", async (t) => {
+    const veth = 'vlan0123456789a';
+    await lab.run(
+      `ip link add ${veth} type veth peer name branch; ip link set ${veth} up; ip link set branch up`,
+      `ip route add 10.0.9.9 dev ${veth} table 101; ip rule add priority 10 iif ${veth} lookup 101`,
+    );
+    t.same(statusOf(await expectQuiet(t, lab), 'pod-api'), ['10.244.1.5 passes']);
+    await lab.run(`ip link del ${veth}; ip rule del priority 10`);
+  });
+
   await t.test('NetworkPolicy is no fault', async (t) => {
     const isolate = (chain, ...pods) =>
       iptables(`-N ${chain}`, `-A ${chain} -j DROP`, ...pods.map((pod) => `-I FORWARD -s ${pod} -j ${chain}`));
-    for (const chain of ['cali-fw-cali0a', 'KUBE-POD-FW-ABCDEF', 'WEAVE-NPC-EGRESS', 'AZURE-NPM-EGRESS']) {
+    const chains = [
+      'cali-fw-cali0a',
+      'cali-set-endpoint-mark',
+      'KUBE-POD-FW-ABCDEF',
+      'WEAVE-NPC-EGRESS',
+      'AZURE-NPM-EGRESS',
+    ];
+    for (const chain of chains) {
       await withRules(lab, isolate(chain, '10.244.1.5'), async () => {
         t.same(statusOf(await expectQuiet(t, lab, chain), 'pod-api'), ['10.244.1.6 passes'], 'another pod is tried');
       });

@@ -11,12 +11,19 @@ import {
   networkOf,
   spanOf,
 } from '../../address.ts';
-import { type PodNetwork, podNetwork, type RemoteSubnet, type Tunnel } from '../../cni/facts/pod-network.ts';
+import {
+  type LocalPod,
+  type PodNetwork,
+  podNetwork,
+  type RemoteSubnet,
+  type Tunnel,
+} from '../../cni/facts/pod-network.ts';
+import { otherNodes } from '../../cni/facts/remotes.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Host } from '../../host/host.ts';
 import type { Link } from '../../host/links.ts';
 import { links } from '../../node/basics.ts';
-import { nodeName, nodePage, ownNode } from '../../node/cluster.ts';
+import { nodePage, ownNode } from '../../node/cluster.ts';
 import { kubeletSettings } from '../../node/kubelet.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { routeTo } from '../../packet/routing.ts';
@@ -59,6 +66,17 @@ const unique = (addresses: string[], family: Family): string[] => [
 
 const holderOf = (all: Link[], address: string | undefined): Link | undefined =>
   all.find(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === address));
+
+/** The pods whose packets this node's rules and routes decide. */
+export function traceablePods({ pods, plugins }: PodNetwork): LocalPod[] {
+  return pods.filter(
+    ({ observed, device }) =>
+      // The `firewall` plugin adds rules for each pod, which an assumed one would lack.
+      (observed || !plugins.includes('firewall')) &&
+      // A pod with an AWS security group of its own meets even its node by way of the cloud's network.
+      !/^vlan[0-9a-f]{11}$/.test(device),
+  );
+}
 
 async function readApiServers(facts: Facts, family: Family): Promise<Surroundings['apiServers']> {
   const endpoints = (await facts.get(apiServerAddresses)).flatMap((service) => service.endpoints);
@@ -103,9 +121,8 @@ async function readNodeAddress(
 }
 
 async function readPeers(facts: Facts, { remotes }: PodNetwork): Promise<string[]> {
-  const [own, page] = await Promise.all([facts.get(nodeName), facts.ifKnown(nodePage)]);
-  if (!page) return remotes.flatMap(({ node }) => node ?? []);
-  return page.nodes.filter(({ name }) => name !== own).flatMap(({ internalIps }) => internalIps);
+  if (!(await facts.ifKnown(nodePage))) return remotes.flatMap(({ node }) => node ?? []);
+  return (await otherNodes(facts)).flatMap(({ internalIps }) => internalIps);
 }
 
 /** A tunnel may run over another network than the nodes' own addresses, so these are only the last resort. */
@@ -134,11 +151,7 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
   const inFamily = (address: string): boolean => familyOf(address) === family;
   const apiServers = await readApiServers(facts, family);
   const local = new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr))));
-  // The `firewall` plugin adds rules for each pod, which an assumed one would lack.
-  const pods = network.pods.filter(
-    ({ address, observed }) =>
-      inFamily(address) && !local.has(address) && (observed || !network.plugins.includes('firewall')),
-  );
+  const pods = traceablePods(network).filter(({ address }) => inFamily(address) && !local.has(address));
   // IPv6 addresses are on most machines, whether or not the cluster uses them.
   const asked = facts.settings.flows?.some(({ from, to }) => unique([from, to], family).length > 0);
   const named = unique([facts.settings.nodeIp ?? '', ...(await facts.get(kubeletSettings)).nodeIps], family);

@@ -12,7 +12,7 @@ import { rangeFinder } from '../range-finder.ts';
 import { limitedOpening } from '../reachable-rules.ts';
 import { type MendedBlockage, type Scene, unblock } from '../unblock.ts';
 import { type NeededFlows, neededFlows } from './needed-flows.ts';
-import { surroundings } from './surroundings.ts';
+import { surroundings, traceablePods } from './surroundings.ts';
 
 /** How many pods a flow must fail for, before the fault is taken to be every pod's. */
 const WITNESSES = 3;
@@ -104,11 +104,12 @@ function carriedFailures(
 /** Every flow that the node must carry, walked through its rules and routes. `Absent` on a machine that is not a node. */
 export const tracedFlows = defineFact(async (host, facts): Promise<TracedFlows> => {
   const { flows, limits, gaps } = await facts.get(neededFlows);
-  const [network, families, live] = await Promise.all([
+  const [whole, families, live] = await Promise.all([
     facts.get(podNetwork),
     facts.get(surroundings),
     facts.get(packetModel),
   ]);
+  const network = { ...whole, pods: traceablePods(whole) };
   const remoteOf = rangeFinder(network.remotes, ({ subnet }) => subnet);
   const sceneOf = async (reading: Model): Promise<Scene> => {
     const model = await withAssumedPods(reading, network.pods);

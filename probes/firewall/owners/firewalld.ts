@@ -8,7 +8,7 @@ const zoneJump =
 const dispatchChain = /^(filter_)?(INPUT|FORWARD|OUTPUT)(_IN)?_(ZONES|POLICIES(_pre)?)$/;
 const prefixOf = ({ table }: Site): string => (table.store === 'nftables' ? 'filter_' : '');
 
-/** The zone whose chain the packet went through last. With the iptables backend, policies' chains look like zones'. */
+/** The first such chain on the packet's way. With the iptables backend, the policies that a zone calls look like zones. */
 function zoneOf({ branch, base }: Site): string | undefined {
   const visited = branch.steps.filter(({ stage }) => stage === base.hook);
   return visited.map(({ text }) => zoneJump.exec(text)?.[1]).find((zone) => zone !== undefined);
