@@ -82,7 +82,13 @@ export const calicoTunnel = defineCheck({
   about:
     'calico-node notes its IPIP and VXLAN tunnel addresses on the Node. Each such link must exist, be up and hold that address, ' +
     'and no other node may have the same one, as happens to clones of one VM.',
-  quietOn: ['an idle tunl0', 'Calico without encapsulation', 'Canal', 'the first two minutes while calico-node starts'],
+  quietOn: [
+    'an idle tunl0',
+    'Calico without encapsulation',
+    'links with no address under eBPF',
+    'Canal',
+    'the first two minutes while calico-node starts',
+  ],
   symptoms: [
     'Failed to find VXLAN tunnel device',
     'Failed to add IPIP tunnel device',
@@ -90,23 +96,23 @@ export const calicoTunnel = defineCheck({
   ],
   async run(facts) {
     const config = await configOf(facts, 'Calico');
-    const { cni, remotes } = await facts.get(podNetwork);
+    const { cni, remotes, dataplane } = await facts.get(podNetwork);
     if (cni === 'canal') return skip("Canal uses flannel's tunnel");
     const [node, all, twins] = await Promise.all([facts.ifKnown(ownNode), facts.get(links), facts.get(calicoTwins)]);
     const hasPeers = remotes.length > 0 || (await otherNodes(facts)).length > 0;
     const problems = Object.entries(tunnelKeys).flatMap(([name, key]) => {
       const [address, twin] = [annotated(node, key), twins.get(key)];
+      const link = all.find((candidate) => candidate.name === name);
+      // With eBPF the links need no address, and vxlan.calico serves both families.
+      const excused = dataplane === 'ebpf' && (link?.up === true || name === 'vxlan-v6.calico');
+      if (excused && !twin) return [];
+      const carriesRoutes = remotes.some(({ device }) => device === name);
       const fault = twin
         ? {
             text: `has the same address as on ${twin}`,
             advice: `Remove the annotation projectcalico.org/${key} from one of the two Nodes, and restart calico-node there.`,
           }
-        : faultOf(
-            name,
-            all.find((link) => link.name === name),
-            address,
-            remotes.some(({ device }) => device === name),
-          );
+        : faultOf(name, link, address, carriesRoutes);
       const expected =
         address === undefined
           ? `uses ${name} to reach other nodes`

@@ -31,15 +31,18 @@ async function throughTunnel(
   const bound = (await facts.get(links)).find(({ name }) => name === link.tunnel?.device);
   const toPeer = bound ?? (peer === undefined ? undefined : await uplinkTo(facts, peer));
   // Calico can route the peers themselves through WireGuard, which then takes the pods' packets unwrapped.
-  const isOwn = (await facts.get(podNetwork)).tunnels.some((other) => other.link.name === toPeer?.name);
+  const { tunnels, dataplane } = await facts.get(podNetwork);
+  const isOwn = tunnels.some((other) => other.link.name === toPeer?.name);
   const uplink = toPeer && !isOwn ? toPeer : await defaultUplink(facts, family);
   const room = (uplink?.mtu ?? Infinity) - overhead;
   const under = uplink ? `, over ${uplink.name} with MTU ${uplink.mtu} less ${overhead} for ${kind}` : '';
   const evidence = { source: `link ${link.name}`, text: `has MTU ${link.mtu}${under}` };
   // flannel gives pods IPv4's MTU whatever the family, and the node itself tells them of its IPv6 tunnel's.
   if (link.name.startsWith('flannel-v6.') && link.mtu <= room) return { mtu: link.mtu + IPV6_EXTRA, evidence };
-  // A port of Open vSwitch, as Weave's tunnel is, has a huge MTU by design.
-  return { mtu: Math.min(link.mtu, room), evidence, oversized: link.mtu > room && !link.master ? link : undefined };
+  // A port of Open vSwitch, as Weave's tunnel is, has a huge MTU by design. With eBPF, Calico leaves VXLAN's at 1500.
+  const isLimit = !link.master && !(dataplane === 'ebpf' && kind === 'vxlan');
+  if (!isLimit) return { mtu: uplink ? room : link.mtu, evidence };
+  return { mtu: Math.min(link.mtu, room), evidence, oversized: link.mtu > room ? link : undefined };
 }
 
 async function narrowestWay(facts: Facts, { tunnels, remotes }: PodNetwork): Promise<Way | undefined> {

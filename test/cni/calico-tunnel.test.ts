@@ -17,6 +17,10 @@ await cases(t, calicoTunnel, {
       { files, nodes: withNotes(ipip) },
       { severity: 'critical', remedy: { text: /ipip module/ } },
     ],
+    'the same under eBPF': [
+      { files, nodes: withNotes(ipip), links: [link('bpfin.cali', 'veth')] },
+      { subject: 'tunl0' },
+    ],
     'an address that a network manager took': [
       { files, nodes: withNotes(ipip), links: tunl0([]) },
       { remedy: { commands: ['ip address add 192.168.1.1/32 dev tunl0'] } },
@@ -32,6 +36,12 @@ await cases(t, calicoTunnel, {
   },
   quiet: {
     'a working tunnel': { files, nodes: withNotes(ipip), links: tunl0(['192.168.1.1/32']) },
+    'eBPF, which puts no address on the link and has no link for IPv6': {
+      files,
+      nodes: withNotes({ ...ipip, IPv6VXLANTunnelAddr: 'fd00::1' }),
+      links: [...tunl0([]), link('bpfin.cali', 'veth')],
+      routes: [route('192.168.2.0/26', 'tunl0', '10.77.0.12', { protocol: 'bird' })],
+    },
     'an idle tunl0': { files, nodes: withNotes({}), links: tunl0([], { up: false }) },
     Canal: { files: { ...canal, ...nodename() }, nodes: withNotes(ipip) },
     'the first start': { files, nodes: withNotes(ipip), pods: [pod('calico-node-abcde')], booted: 30_000 },

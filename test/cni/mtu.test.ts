@@ -79,6 +79,12 @@ await cases(t, mtu, {
       vxlan('flannel.1', 1450),
       vxlan('flannel-v6.1', 1430, 'fd00::11'),
     ]),
+    "Calico's eBPF, which sets no MTU on its tunnel": onCalico({ mtu: 1450 }, [
+      eth0,
+      vxlan('vxlan.calico', 1500),
+      veth(1450),
+      link('bpfin.cali', 'veth'),
+    ]),
     'an exact fit': onFlannel([uplink(1500), vxlan('flannel.1', 1450)]),
     'a smaller pod MTU': onFlannel([uplink(9000), vxlan('flannel.1', 8950)], SUBNET_ENV.replace('1450', '1400')),
     'an idle tunl0, with the peers in the same subnet': onCalico(
