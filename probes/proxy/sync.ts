@@ -57,7 +57,12 @@ async function troubleWhileRunning(facts: Facts, hasRules: boolean): Promise<Tro
   const services = [...(await facts.get(apiServerAddresses)), ...(await facts.get(clusterDnsAddresses))];
   const used = services.length > 0 ? services.map(({ address }) => familyOf(address)) : ['ipv4'];
   const syncs = metrics.syncs.filter(({ family }) => family === undefined || used.includes(family));
-  const [trouble] = syncs.flatMap((sync) => troubleOf(sync, unhealthy, now));
+  // Older releases count both families' failures as one, and only the log tells whose they are.
+  const mixed = hasRules && !used.includes('ipv6') && syncs.some(({ family, failures }) => !family && failures > 0);
+  const harmless = mixed && /ip6tables|"IPv6"/.test((await facts.ifKnown(kubeProxyError))?.text ?? '');
+  const [trouble] = syncs.flatMap((sync) =>
+    troubleOf(harmless ? { ...sync, failures: 0, failuresSince: 0 } : sync, unhealthy, now),
+  );
   if (trouble || metrics.syncs.some(({ syncedAt }) => syncedAt !== undefined)) return trouble;
   // After a restart the old rules serve on, and a large cluster's first sync takes a while.
   if (hasRules && now - (metrics.startedAt ?? now) < PATIENCE_MS) return undefined;
@@ -92,7 +97,8 @@ async function problemOf(
   const logged = await facts.ifKnown(kubeProxyError);
   const missing = state === 'failing' && xtables ? await facts.ifKnown(missingModules) : undefined;
   // Where the log gives a reason, a module that merely is not there is not it.
-  const module = logged ? moduleNamedIn(logged.text) : missing?.names[0];
+  const named = logged && state !== 'stalled' ? moduleNamedIn(logged.text) : undefined;
+  const module = logged ? named : missing?.names[0];
   const lacking = module !== undefined && missing?.names.includes(module) === true;
   const remedies: Record<Trouble['state'], Remedy> = {
     failing: {

@@ -144,7 +144,7 @@ t.test(
       ],
       [
         'the log names an option',
-        logged('exit status 2: ip6tables-restore v1.8.7 (nf_tables): unknown option "--xor-mark"'),
+        logged('exit status 2: iptables-restore v1.8.7 (nf_tables): unknown option "--xor-mark"'),
         { summary: /xt_mark$/ },
       ],
       [
@@ -157,6 +157,20 @@ t.test(
       const root = writeTree(scratch(t), { ...kubeletFiles, ...files });
       t.match(await node.problems(sync, { root, host: answering([{ failures: 3 }]) }), [wanted], name);
     }
+
+    const ipv6Fails = {
+      root: writeTree(scratch(t), { ...kubeletFiles, ...logged('ip6tables-restore: unknown option "--xor-mark"') }),
+      memory: new Map(),
+    };
+    const older = (more) =>
+      node.problems(sync, { ...ipv6Fails, host: answering([{ ...idle, family: undefined, ...more }]) });
+    await older({ failures: 4 });
+    t.same(await older({ failures: 9 }), [], 'IPv6 errors in an older release, which counts them with the others');
+    t.match(
+      await older({ failures: 9, queuedAt: now - 600_000 }),
+      [{ summary: /stopped applying/ }],
+      'they hide no stall',
+    );
 
     const root = writeTree(scratch(t), { ...kubeletFiles, ...logged() });
     t.match(
