@@ -1,5 +1,6 @@
 import { withPort } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
+import { isRecent } from '../cni/facts/agents.ts';
 import type { Problem } from '../finding.ts';
 import { kubeletPresence } from '../node/kubelet.ts';
 import { API_SERVICE, apiServerAddresses, clusterDnsAddresses, samePort } from './facts/core-services.ts';
@@ -28,7 +29,11 @@ export const noEndpoints = defineCheck({
     'kube-proxy refuses connections to a Service with no ready endpoint. Its REJECT rule looks like a firewall fault, ' +
     "but only tells the truth: the Service's pods need mending, and the rule goes when one is ready. This check " +
     "covers the `kubernetes` and DNS Services, and those in the configuration's own flows.",
-  quietOn: ['any other Service that has no endpoints', 'a DNS Service that NodeLocal DNS answers for'],
+  quietOn: [
+    'any other Service that has no endpoints',
+    'a DNS Service that NodeLocal DNS answers for',
+    'the first two minutes after boot',
+  ],
   symptoms: ['has no endpoints', 'has no local endpoints', 'read udp …:53: read: connection refused'],
   async run(facts) {
     await facts.get(kubeletPresence);
@@ -54,6 +59,7 @@ export const noEndpoints = defineCheck({
       const name = wanted && (port.name ?? (wanted.name || port.address));
       if (name !== undefined) byService.set(name, [...(byService.get(name) ?? []), port]);
     }
+    if (byService.size > 0 && (await isRecent(facts))) return skip('the node has only just started');
     return [...byService].map(([name, ports]): Problem => {
       const own = failures.filter(({ flow }) => ports.some(({ address }) => address === flow.to.address));
       const { impact, path } = describeBlockage(own);

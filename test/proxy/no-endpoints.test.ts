@@ -29,6 +29,9 @@ for (const mode of ['iptables', 'nftables']) {
       },
     });
 
+    const clock = { now: Date.now(), bootedAt: Date.now() - 60_000 };
+    t.same(await node.problems(noEndpoints, { host: { clock } }), [], 'a node that has just booted');
+
     await lab.node.sh('ip address add 10.96.0.10 dev lo; iptables -t raw -A PREROUTING -d 10.96.0.10 -j NOTRACK');
     t.same(await node.problems(noEndpoints), [], 'the node answers for that address, as with NodeLocal DNS');
     await lab.node.sh('ip address del 10.96.0.10/32 dev lo; iptables -t raw -F');
