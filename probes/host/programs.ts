@@ -36,14 +36,14 @@ export const programs: Record<string, readonly string[]> = {
   'cri-dockerd': ['cni-conf-dir', 'cni-bin-dir'],
 
   // The control plane, and tunnels to it
-  'kube-apiserver': ['secure-port', 'service-cluster-ip-range', 'service-node-port-range'],
+  'kube-apiserver': ['service-cluster-ip-range', 'service-node-port-range'],
   'kube-controller-manager': ['cluster-cidr'],
   'proxy-agent': [],
-  'kube-proxy': ['config', 'proxy-mode', 'cluster-cidr', 'healthz-bind-address', 'metrics-bind-address'],
+  'kube-proxy': ['cluster-cidr', 'healthz-bind-address', 'metrics-bind-address'],
 
   // Pod networks
-  flanneld: ['subnet-file'],
-  'calico-node': ['felix'],
+  flanneld: [],
+  'calico-node': [],
   calico: [],
   'calico-typha': [],
   bird: [],

@@ -1,4 +1,5 @@
 import { defineCheck, skip } from '../check.ts';
+import { some } from '../cni/wording.ts';
 import { clock } from '../node/basics.ts';
 import { kubeletPresence } from '../node/kubelet.ts';
 import { endpointDrift, type PortDrift } from './facts/endpoint-drift.ts';
@@ -7,10 +8,7 @@ import { serviceProxy } from './facts/service-proxy.ts';
 
 const LAG_MS = 30_000;
 
-const listed = (endpoints: string[]): string =>
-  endpoints.length > 5
-    ? `${endpoints.slice(0, 5).join(', ')} and ${endpoints.length - 5} more`
-    : endpoints.join(', ') || 'none';
+const listed = (endpoints: string[]): string => some(endpoints) || 'none';
 
 function impactOf({ target, inRules, gone, lacking }: PortDrift): string {
   if (inRules.length === 0) return `${target} is refused, though it has ready endpoints`;

@@ -135,9 +135,10 @@ export const apiServerAddresses = defineFact(async (host, facts): Promise<Servic
           },
         ]
       : [];
-  const known = [...fromApi(service, () => true), ...fromEnvironment];
+  const named = fromApi(service, () => true);
+  const known = [...named, ...fromEnvironment];
   const inRules = ports.filter((it) => it.name === API_SERVICE || known.some((claim) => samePort(claim, it)));
-  const claims = [...fromApi(service, () => true), ...fromRules(inRules), ...fromEnvironment];
+  const claims = [...named, ...fromRules(inRules), ...fromEnvironment];
   return (await merge(claims, ports)).map((it) => {
     if (it.inRules !== 'missing' || it.origins.includes('api')) return it;
     const endpoints = kubeletsEndpoint(kubelet?.server).filter((to) => familyOf(to.address) === familyOf(it.address));
