@@ -10,6 +10,7 @@ import { scratch } from '../lab/host.ts';
 import { nodenet, nodenetCommand } from '../lab/namespace.ts';
 import {
   accounts,
+  build,
   compressors,
   digest,
   dockerArchive,
@@ -131,6 +132,13 @@ t.test('a bad layer costs only its own image', { timeout: 120_000 }, async (t) =
       reason,
     );
   }
+});
+
+t.test('a manifest that leaves a layer out is an error, not a missing program', async (t) => {
+  const { json, tars } = await build(sound);
+  const manifest = JSON.stringify([{ Config: 'config.json', RepoTags: [name], Layers: ['layer.tar'] }]);
+  const lines = await verdicts(t, tar({ 'config.json': json, 'layer.tar': tars[0], 'manifest.json': manifest }));
+  t.match(lines, Array(3).fill('list different numbers of layers'));
 });
 
 t.test('what is no image archive is refused with the cause', { timeout: 120_000 }, async (t) => {

@@ -67,6 +67,8 @@ function imageOf(
     const config = readJson(blobs, configPath, imageConfig);
     platform ??= platformName(config.platform);
     if (layerPaths.length > MAX_LAYERS) throw new Error(`it has more than ${MAX_LAYERS} layers`);
+    if (layerPaths.length !== config.diffIds.length)
+      throw new Error('its manifest and its configuration list different numbers of layers');
     const layers = layerPaths.map((path, position) => {
       const blob = blobs.get(path);
       if (!blob) throw lacking(blobs, path);
