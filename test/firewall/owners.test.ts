@@ -213,6 +213,21 @@ COMMIT
     );
   }
 
+  // These chains are staged, in the shape that firewalld 2 gives them with its iptables backend.
+  const dispatch = [
+    ...['INPUT_POLICIES', 'IN_allow-host-ipv6', 'IN_public', 'IN_public_allow'].map((chain) => `-N ${chain}`),
+    '-A INPUT -p tcp --syn -j INPUT_POLICIES',
+    '-A IN_public -j IN_public_allow',
+    ...['IN_allow-host-ipv6', 'IN_public', 'REJECT'].map((target) => `-A INPUT_POLICIES -j ${target}`),
+  ].map((it) => `iptables-nft ${it}`);
+  await withRules(lab, dispatch, async () => {
+    t.match(
+      linesOf((await lab.inspect()).problems, 'commands'),
+      [/--zone=public /],
+      'a policy is not taken for a zone',
+    );
+  });
+
   // Docker's rules are staged, and so is systemd's running of the drop-in.
   const docker = [
     '-N DOCKER-USER',

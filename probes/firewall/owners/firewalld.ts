@@ -8,10 +8,13 @@ const zoneJump =
 const dispatchChain = /^(filter_)?(INPUT|FORWARD|OUTPUT)(_IN)?_(ZONES|POLICIES(_pre)?)$/;
 const prefixOf = ({ table }: Site): string => (table.store === 'nftables' ? 'filter_' : '');
 
-/** The first such chain on the packet's way. With the iptables backend, the policies that a zone calls look like zones. */
+/**
+ * With the iptables backend, policies' chains look like zones'. firewalld 1 calls them from `…_POLICIES_pre` and
+ * `…_POLICIES_post`, and firewalld 2 calls its stock policy ahead of the zone.
+ */
 function zoneOf({ branch, base }: Site): string | undefined {
-  const visited = branch.steps.filter(({ stage }) => stage === base.hook);
-  return visited.map(({ text }) => zoneJump.exec(text)?.[1]).find((zone) => zone !== undefined);
+  const visited = branch.steps.filter(({ stage, text }) => stage === base.hook && !/_POLICIES_(pre|post) /.test(text));
+  return visited.map(({ text }) => zoneJump.exec(text)?.[1]).findLast((zone) => zone !== undefined);
 }
 
 async function dispatchChains({ table, base }: Site): Promise<string[]> {
