@@ -1,7 +1,7 @@
 import { withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { type PeerProbe, peerProbes } from './facts/peer-probes.ts';
+import { isConclusive, type PeerProbe, peerProbes } from './facts/peer-probes.ts';
 import { wayOut, wayOutEvidence } from './way-out.ts';
 
 const probeEvidence = ({ name, address, port, failure = '' }: PeerProbe): Evidence => ({
@@ -15,7 +15,7 @@ export const peers = defineCheck({
   about:
     'A security group that closes port 10250 cannot be seen from the node that it closes, so each agent calls up to ' +
     'three other kubelets, chosen so that every node is called by some. A failure is info that names the other node, ' +
-    'since many clusters let only the control plane in. It is a warning only when several peers all fail and once answered.',
+    'since many clusters let only the control plane in. It is a warning only when several peers that once answered all fail, and are still Ready a minute later.',
   quietOn: [
     'Any HTTP status or TLS error, which proves the way open',
     'A peer that is not Ready, or has left the cluster',
@@ -37,7 +37,8 @@ export const peers = defineCheck({
     };
 
     // With one peer, nothing tells which of the two ends is at fault.
-    if (failed.length > 1 && failed.length === probes.length && probes.some(({ onceWorked }) => onceWorked)) {
+    const allFail = probes.length > 1 && probes.every(({ confirmed }) => confirmed && isConclusive(confirmed));
+    if (allFail && probes.some(({ onceWorked }) => onceWorked)) {
       return [
         {
           ...shared,

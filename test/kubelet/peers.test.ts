@@ -5,15 +5,17 @@ import { judgeNode, verdict } from '../sysctl/verdict.ts';
 
 const node = (n, more = {}) => ({ name: `n${n}`, internalIps: [`10.0.0.${n}`], ready: true, ...more });
 const three = [node(1), node(2), node(3)];
+const outage = [[], [1, 2, 3], [1, 2, 3], [1, 2, 3]];
 
-/** Runs a cycle for each list of the peers that are down. */
-async function cycles(t, downs, { nodes = three, now = nodes, answer = { status: 404 } } = {}) {
+/** Runs a cycle, every 30 seconds, for each list of the peers that are down. The API server learns `now` at cycle `from`. */
+async function cycles(t, downs, { nodes = three, now = nodes, from = 0, answer = { status: 404 } } = {}) {
   const [memory, dialled, asked] = [new Map(), [], []];
   let result;
-  for (const down of downs) {
+  for (const [cycle, down] of downs.entries()) {
     const host = {
+      clock: { now: cycle * 30_000, bootedAt: 0 },
       apiNodePage: { nodes },
-      apiNode: (name) => asked.push(name) && now.find((it) => it.name === name),
+      apiNode: (name) => asked.push(name) && (cycle < from ? nodes : now).find((it) => it.name === name),
       askKubelet(address, port) {
         dialled.push(`${address}:${port}`);
         return down.some((n) => address === `10.0.0.${n}`)
@@ -30,16 +32,10 @@ t.test('blames this node only when several peers all fail and once answered', as
   const cases = [
     ['all answer', [[]], {}, 'pass'],
     ['one stops answering', [[], [2]], {}, 'info'],
-    ['all stop answering', [[], [1, 2, 3], [1, 2, 3]], {}, 'warning'],
-    [
-      'none ever answered',
-      [
-        [1, 2, 3],
-        [1, 2, 3],
-      ],
-      {},
-      'info,info,info',
-    ],
+    ['all stop answering', outage, {}, 'warning'],
+    ['all stopped a moment ago', outage.slice(0, 3), {}, 'info,info,info'],
+    ['all were shut down, and stayed Ready for a while', outage, { now: [], from: 3 }, 'pass'],
+    ['none ever answered', outage.slice(1), {}, 'info,info,info'],
     ['the only peer stops answering', [[], [1]], { nodes: [node(1)] }, 'info'],
     ['they answer again', [[], [1, 2, 3], []], {}, 'pass'],
     ['a TLS error', [[]], { answer: { failure: 'tls: internal error' } }, 'pass'],
@@ -51,10 +47,14 @@ t.test('blames this node only when several peers all fail and once answered', as
     t.equal(verdict(await cycles(t, downs, options)), expected, name);
 });
 
-t.test('names the remote end, and asks the API server about it once', async (t) => {
-  const { problems, asked } = await cycles(t, [[2], [2], [2]]);
+t.test('names the remote end, and asks the API server about it only at first and after a minute', async (t) => {
+  const { problems, asked } = await cycles(t, Array(6).fill([2]));
   t.match(problems, [{ subject: 'node n2', summary: /kubelet of n2/, probed: true }]);
-  t.same(asked, ['n2']);
+  t.same(asked, ['n2', 'n2']);
+});
+
+t.test('stops calling the address of a node that has left', async (t) => {
+  t.same((await cycles(t, [[1], [1], [1]], { nodes: [node(1)], now: [] })).dialled, ['10.0.0.1:10250']);
 });
 
 t.test('calls three of many, each at its own port', async (t) => {
