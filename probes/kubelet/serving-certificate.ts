@@ -7,11 +7,16 @@ import { sh } from '../shell.ts';
 import { type ServingCertificate, servingCertificate as inUse } from './facts/certificates.ts';
 import { lapseOf, SET_THE_CLOCK, validityEvidence } from './validity.ts';
 
-async function renewal(facts: Facts, { origin, path }: ServingCertificate): Promise<Remedy> {
+// The kubelet names the authority that it makes for itself after the host and the time.
+const OWN_ISSUER = /@\d+$/;
+
+async function renewal(facts: Facts, { origin, path, certificate }: ServingCertificate): Promise<Remedy> {
   const { name, restartKubelet, servingCertificate: managed } = await facts.get(distribution);
   if (path === managed) return { text: `Restart ${name}, which renews it as it starts.`, commands: [restartKubelet] };
-  if (origin === 'given') return { text: `Put a new certificate in ${path}, and restart the kubelet.` };
   if (origin === 'requested') return { text: "Approve this node's pending request, which kubectl get csr lists." };
+  // MicroK8s, for one, has the cluster sign kubelet.crt, and callers would refuse one that the kubelet signed.
+  if (origin === 'given' || !OWN_ISSUER.test(certificate?.issuer ?? ''))
+    return { text: `Put a new certificate from the same issuer in ${path}, and restart the kubelet.` };
   const pair = [path, path.replace(/crt$/, 'key')];
   return {
     text:

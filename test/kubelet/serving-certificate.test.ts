@@ -46,6 +46,12 @@ t.test('blames the clock for one that is not valid yet', async (t) => {
   t.match((await judgeNode(t, servingCertificate, at(-1, { [OWN]: year.cert }))).problems[0].remedy, { text: /clock/ });
 });
 
+t.test("leaves in place a kubelet.crt that the cluster's authority signed", async (t) => {
+  const host = answering({ certificate: { issuer: 'CN=10.152.183.1', notBefore: 0, notAfter: DAY } });
+  const [{ remedy }] = (await judgeNode(t, servingCertificate, { host })).problems;
+  t.match(remedy, { text: 'same issuer', commands: undefined });
+});
+
 t.test('the remedy sets the old pair aside and restarts the kubelet', { skip: needsRoot() }, async (t) => {
   const files = { [OWN]: day.cert, [OWN.replace('crt', 'key')]: day.key };
   const [{ remedy }] = (await judgeNode(t, servingCertificate, at(2, files))).problems;
