@@ -1,5 +1,6 @@
 import { addressOf, canonical, contains, familyOf, isAddress } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
+import { isRecent } from '../cni/facts/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence } from '../finding.ts';
 import { reconfigure, settingEvidence } from '../kubelet/reconfigure.ts';
@@ -77,10 +78,13 @@ export const clusterAddress = defineCheck({
     if (nodeLocal)
       remedy = { text: "Get this node's node-local-dns pod running. If the cluster has none: " + remedy.text };
     else if (right.length > 0) remedy = await reconfigure(facts, 'clusterDns', right, then);
+    const severity = given.length > 0 && good.length === 0 ? 'critical' : 'warning';
+    // The cache is a pod, and so starts after the kubelet.
+    const starting = nodeLocal && (await isRecent(facts));
     return [
       {
         subject: 'kubelet clusterDNS',
-        severity: given.length > 0 && good.length === 0 ? 'critical' : 'warning',
+        severity: starting ? 'info' : severity,
         summary: faults
           ? `The kubelet gives pods a nameserver that cannot work: ${faults}`
           : 'The kubelet names no cluster DNS',

@@ -13,8 +13,9 @@ const CLOUD_DNS = '169.254.169.254';
 const inheritsResolvers = ({ labels, dnsPolicy, hostNetwork }: ApiPod): boolean =>
   /^(kube-dns|coredns)$/.test(labels['k8s-app'] ?? '') && dnsPolicy === 'Default' && !hostNetwork;
 
-const isCrashing = ({ containers }: ApiPod): boolean =>
-  containers.some(({ ready, restarts }) => !ready && restarts > 0);
+// The loop plugin exits with 1. A reboot or an eviction also leaves a pod restarted and not ready, with another code.
+const isCrashing = ({ phase, containers }: ApiPod): boolean =>
+  phase === 'Running' && containers.some(({ ready, lastExitCode }) => !ready && lastExitCode === 1);
 const isServing = ({ containers }: ApiPod): boolean => containers.every(({ ready }) => ready);
 
 export const loopbackResolver = defineCheck({

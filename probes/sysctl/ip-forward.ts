@@ -1,4 +1,5 @@
 import { defineCheck } from '../check.ts';
+import { isRecent } from '../cni/facts/agents.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
@@ -48,11 +49,14 @@ async function judge(facts: Facts, forwarding: Forwarding): Promise<Problem[]> {
   const { bridge, pods } = await facts.get(podNetwork);
   const { harm, ...traced } = describeBlockage([...stopped.values()].flat());
   const where = globallyOff ? '' : ` on ${off.slice(0, 3).join(', ')}${off.length > 3 ? ' and others' : ''}`;
-  const certain = globallyOff && (bridge !== undefined || pods.some(({ observed }) => observed));
+  const hasPods = bridge !== undefined || pods.some(({ observed }) => observed);
+  const severity = globallyOff && hasPods ? 'critical' : 'warning';
+  // Calico's and Cilium's agents turn it on as they start, and the bridge and ptp plugins for the first pod.
+  const starting = globallyOff && !hasPods && (await isRecent(facts));
   return [
     {
       subject: sysctlName(paths.length > 1 ? switchOf.ipv4('*') : (paths[0] ?? main)),
-      severity: certain ? 'critical' : 'warning',
+      severity: starting ? 'info' : severity,
       summary:
         `${family === 'ipv4' ? 'IP' : 'IPv6'} forwarding is off${where}, which stops ` +
         (stopped.size > 0 ? harm : 'pods from reaching anything beyond the node'),

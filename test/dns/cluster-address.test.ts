@@ -17,9 +17,14 @@ function node(addresses, { origin = 'api', otherServices = [], ...host } = {}) {
     [clusterDnsAddresses, [{ name: 'kube-system/kube-dns', address: '10.96.0.10', origins: [origin] }]],
     [serviceRules, { at: (address) => otherServices.filter((it) => it.address === address) }],
   ];
-  return { files: config(addresses), given, host: { lookUp: ['timeout'], ...host } };
+  return {
+    files: config(addresses),
+    given,
+    host: { lookUp: ['timeout'], clock: { now: 3_600_000, bootedAt: 0 }, ...host },
+  };
 }
 
+const justBooted = { clock: { now: 30_000, bootedAt: 0 } };
 const CACHE = '169.254.20.10';
 const cacheLink = { links: [link('nodelocaldns', `${CACHE}/32`)] };
 
@@ -35,6 +40,8 @@ t.test('judges each address', (t) =>
       'critical',
     ],
     ['a node-local cache that is down', node([CACHE], cacheLink), 'critical'],
+    ['one that is still to start', node([CACHE], justBooted), 'info'],
+    ['a typo just after boot', node(['10.69.0.10'], justBooted), 'critical'],
     ['one wrong of two', node(['10.96.0.11', '10.96.0.10']), 'warning'],
     ['none', node([]), 'warning'],
     ['right, though it does not answer', node(['10.96.0.10']), 'pass'],

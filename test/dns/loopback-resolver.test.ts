@@ -13,10 +13,11 @@ const ubuntu = {
   '/run/systemd/resolve/stub-resolv.conf': '# stub\r\n  nameserver\t127.0.0.53 # resolved\r\n',
   [RESOLVED]: 'nameserver 10.0.0.2\n',
 };
+const kubespray = listing('10.96.0.10', '10.0.0.2');
 const other = { ...ubuntu, ...configWith(`resolvConf: ${RESOLVED}`) };
 const byFlag = (path) => ({ processes: [running('kubelet', { config: KUBELET_CONFIG, 'resolv-conf': path })] });
-const coreDns = (container) => ({
-  apiPods: [{ labels: { 'k8s-app': 'kube-dns' }, dnsPolicy: 'Default', containers: [container] }],
+const coreDns = (container, phase = 'Running') => ({
+  apiPods: [{ labels: { 'k8s-app': 'kube-dns' }, dnsPolicy: 'Default', phase, containers: [container] }],
 });
 
 t.test('judges the file that the kubelet really reads', (t) =>
@@ -25,9 +26,15 @@ t.test('judges the file that the kubelet really reads', (t) =>
     ['IPv6 loopback beside a real server', { files: listing('10.0.0.2', '::1') }, 'warning'],
     ['the cluster DNS', { files: listing('10.96.0.10') }, 'warning'],
     ['a flag that beats a good config', { files: other, host: byFlag('/etc/resolv.conf') }, 'warning'],
-    ['CoreDNS crashes here', { files: ubuntu, host: coreDns({ ready: false, restarts: 4 }) }, 'critical'],
-    ['CoreDNS runs here regardless', { files: ubuntu, host: coreDns({ ready: true, restarts: 0 }) }, 'info'],
-    ['the cluster DNS before real servers', { files: listing('10.96.0.10', '10.0.0.2') }, 'info'],
+    ['CoreDNS crashes here', { files: ubuntu, host: coreDns({ ready: false, lastExitCode: 1 }) }, 'critical'],
+    ['CoreDNS starts after a reboot', { files: kubespray, host: coreDns({ restarts: 1, lastExitCode: 255 }) }, 'info'],
+    [
+      'a CoreDNS pod that has ended',
+      { files: kubespray, host: coreDns({ restarts: 1, lastExitCode: 1 }, 'Failed') },
+      'info',
+    ],
+    ['CoreDNS runs here regardless', { files: ubuntu, host: coreDns({ ready: true }) }, 'info'],
+    ['the cluster DNS before real servers', { files: kubespray }, 'info'],
     ['the kubelet reads another file', { files: other }, 'pass'],
     ['a flag that beats the default', { files: ubuntu, host: byFlag(RESOLVED) }, 'pass'],
     ['a comment', { files: { '/etc/resolv.conf': '# nameserver 127.0.0.1\n' } }, 'pass'],

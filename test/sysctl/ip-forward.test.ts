@@ -9,16 +9,16 @@ import { evidenceOf, judgeCases, judgeNode } from './verdict.ts';
 const CIS = '/etc/sysctl.d/60-cis.conf';
 const off = { 'net/ipv4/ip_forward': '0', 'net/ipv4/conf/cni0/forwarding': '0', 'net/ipv4/conf/eth0/forwarding': '0' };
 const ipv6Off = { 'net/ipv6/conf/all/forwarding': '0' };
+const noPods = { ...noBridge, cni: 'calico', subnets: [] };
+const upFor = (seconds) => ({ clock: { now: seconds * 1000, bootedAt: 0 } });
 const dualStack = { subnets: ['10.244.1.0/24', 'fd00:244::/64'] };
 
 t.test('judges a node on which no flow could be traced', (t) =>
   judgeCases(t, ipForward, [
     ['off', flannelNode({ sysctls: off }), 'critical'],
-    [
-      'off before the first pod',
-      flannelNode({ sysctls: off, network: { ...noBridge, cni: 'calico', subnets: [] } }),
-      'warning',
-    ],
+    ['off before the first pod', flannelNode({ sysctls: off, network: noPods, ...upFor(600) }), 'warning'],
+    ['the same just after boot', flannelNode({ sysctls: off, network: noPods, ...upFor(30) }), 'info'],
+    ['off with pods just after boot', flannelNode({ sysctls: off, ...upFor(30) }), 'critical'],
     ['off on the uplink', flannelNode({ sysctls: { 'net/ipv4/conf/eth0/forwarding': '0' } }), 'warning'],
     ['IPv6 off for dual-stack pods', flannelNode({ sysctls: ipv6Off, network: dualStack }), 'critical'],
     ['IPv6 off for IPv4 pods', flannelNode({ sysctls: ipv6Off }), 'pass'],
