@@ -63,11 +63,12 @@ function judge(use: Use): Problem | undefined {
     const { step, steps } = obstacle;
     const built = step.format.kind === 'elf' ? cpuOf(step.format) : '';
     const what = `cannot run natively: its ${roleNames[step.role]} ${step.path} ${natureOf(step)}`;
+    // An image whose program differs from its label is no better on the program's CPU.
     const fix =
       built === labelled
-        ? rebuild(cpu)
-        : `Rebuild the image with ${step.path} compiled for linux/${cpu}: declare 'ARG TARGETARCH' in the Dockerfile's build stage and pass it to the compiler or download`;
-    return problem(use, consequence(use, true), what, launchEvidence(use, steps, step), fix + pin(built));
+        ? rebuild(cpu) + pin(built)
+        : `Rebuild the image with ${step.path} compiled for linux/${cpu}: declare 'ARG TARGETARCH' in the Dockerfile's build stage and pass it to the compiler or download.`;
+    return problem(use, consequence(use, true), what, launchEvidence(use, steps, step), fix);
   }
   if (obstacle || !isKnownCpu(labelled) || !isKnownCpu(cpu) || runs(cpu, labelled)) return undefined;
 

@@ -31,7 +31,11 @@ t.test('every CPU against every other', (t) => {
 
 t.test('the real entrypoint decides', (t) =>
   judgeCases(t, architecture, {
-    'against the label': { image: s390x, finds: { ...fails('/bin/app'), remedy: { text: 'TARGETARCH' } } },
+    'against the label': { image: s390x, finds: { ...fails('/bin/app'), remedy: { text: /TARGETARCH.*download\.$/ } } },
+    'with the label': {
+      image: { ...s390x, architecture: 's390x' },
+      finds: { remedy: { text: 'kubernetes.io/arch: s390x' } },
+    },
     'through symlinks': {
       image: appImage({ link: '/opt/now/app' }, { '/opt/now': { link: 'v2' }, '/opt/v2/app': built('arm64') }),
       finds: fails('/opt/v2/app'),
