@@ -10,7 +10,7 @@ RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund
 
 FROM dependencies AS build
 RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund
-COPY tsconfig.json ./
+COPY build.js tsconfig.json ./
 COPY probes probes
 COPY agent agent
 RUN npm run build
@@ -24,8 +24,9 @@ COPY --from=dependencies /opt/nodenet /opt/nodenet
 COPY LICENSE manifests/alive.js /opt/nodenet/
 COPY --from=build /opt/nodenet/dist /opt/nodenet/dist
 
-# A small young generation saves memory. A read that is stuck on a dead mount holds one of the threads.
-ENV NODE_OPTIONS=--max-semi-space-size=1 UV_THREADPOOL_SIZE=16
+# A small young generation, and collections between cycles, save memory.
+# A read that is stuck on a dead mount holds one of the threads.
+ENV NODE_OPTIONS="--max-semi-space-size=1 --expose-gc" UV_THREADPOOL_SIZE=16
 LABEL org.opencontainers.image.title=nodenet \
   org.opencontainers.image.description="Names the cause when a Kubernetes node's networking is broken" \
   org.opencontainers.image.licenses=Apache-2.0

@@ -10,6 +10,7 @@ import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';
 import { Board } from '../serve/board.ts';
 import { startHttp } from '../serve/http.ts';
+import { garbageCollector } from '../serve/garbage.ts';
 import { Log } from '../serve/log.ts';
 import { Publisher } from '../serve/publisher.ts';
 import { repeat } from '../serve/schedule.ts';
@@ -28,6 +29,7 @@ export async function serve(options: Options): Promise<number> {
   const refreshHttp = await startHttp(options, board, log);
   const publisher = context.api && !options.observeOnly ? new Publisher(context.api) : undefined;
   const ledger = new Ledger(options.silences, live);
+  const collectGarbage = garbageCollector();
   const remembered: Memory = new Map();
   log.write.info({ version, intervalSeconds: options.interval, observeOnly: !publisher }, 'started');
 
@@ -45,6 +47,7 @@ export async function serve(options: Options): Promise<number> {
     board.post({ report, results: observation.results, gauges: readings, finishedAt: Date.now(), seconds: elapsed() });
     log.cycle(report, changes);
 
+    collectGarbage();
     await refreshHttp();
     if (!publisher || report.notice !== undefined) return;
     publisher.note(changes);

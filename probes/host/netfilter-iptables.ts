@@ -8,9 +8,7 @@ export interface Dump {
   shared: boolean;
 }
 
-export type Backend = 'legacy' | 'nft';
-
-const programOf = (family: string, backend: Backend): string =>
+export const programOf = (family: string, backend: 'legacy' | 'nft'): string =>
   `${family === 'ip6' ? 'ip6tables' : 'iptables'}-${backend}`;
 
 /** Any other warning may mean that a rule is misprinted. */
@@ -19,11 +17,15 @@ const HARMLESS = /^(# Warning: ip6?tables-legacy tables present|\s*$)/;
 // How iptables-nft says that it cannot read a table or chain that nft wrote.
 const INCOMPATIBLE = /is incompatible, use 'nft'|Parsing nftables rule failed/;
 
-async function run(signal: AbortSignal, program: string, args: string[]): Promise<string> {
+export async function outputOf(signal: AbortSignal, program: string, args: string[]): Promise<Buffer> {
   const { stdout, stderr } = await runTool(signal, program, args);
   const complaint = stderr.split('\n').find((line) => !HARMLESS.test(line));
   if (complaint !== undefined) throw new Error(`${program} could not show every rule: ${complaint}`);
-  const text = stdout.toString();
+  return stdout;
+}
+
+export function rulesIn(program: string, output: Buffer): string {
+  const text = output.toString();
   const odd = /^(?!-[APN] |[:*#]|COMMIT$|$).{0,80}/m.exec(text)?.[0];
   if (odd !== undefined) throw new Error(`${program} printed something other than rules: ${JSON.stringify(odd)}`);
   return text;
@@ -32,10 +34,10 @@ async function run(signal: AbortSignal, program: string, args: string[]): Promis
 export const isIncompatible = (error: unknown): boolean =>
   error instanceof ToolError && INCOMPATIBLE.test(error.stderr);
 
-/** Every table of a backend. Without `-t`, iptables-save creates no table, and it never takes the xtables lock. */
-export async function save(signal: AbortSignal, family: string, backend: Backend): Promise<Map<string, Dump>> {
-  const program = `${programOf(family, backend)}-save`;
-  const text = await run(signal, program, []);
+/** Every table of iptables-nft. */
+export async function save(signal: AbortSignal, family: string): Promise<Map<string, Dump>> {
+  const program = `${programOf(family, 'nft')}-save`;
+  const text = rulesIn(program, await outputOf(signal, program, []));
   const dumps = new Map<string, Dump>();
   const shared = new Set<string>();
   const marks = /^(?:\*(\S+)|# Table `(\S+)' (is|contains) incompatible.*)$/gm;
@@ -56,7 +58,10 @@ export async function save(signal: AbortSignal, family: string, backend: Backend
 export async function listRules(signal: AbortSignal, family: string, table: string, chain?: string): Promise<Dump> {
   const program = programOf(family, 'nft');
   try {
-    const text = await run(signal, program, ['-t', table, '-S', ...(chain === undefined ? [] : [chain])]);
+    const text = rulesIn(
+      program,
+      await outputOf(signal, program, ['-t', table, '-S', ...(chain === undefined ? [] : [chain])]),
+    );
     if (!/^-[PN] /m.test(text)) throw new Error(`${program} printed no chain of the ${table} table`);
     return { text, shared: text.includes("' contains incompatible base-chains") };
   } catch (error) {

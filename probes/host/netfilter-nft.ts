@@ -61,6 +61,19 @@ export function baseChainsIn(objects: unknown[]): BaseChainObject[] {
   });
 }
 
+/** From `nft -y list chains`, in the shape of nft's JSON. */
+function baseChainsInText(text: string): BaseChainObject[] {
+  if (!/^table [^]*\n\}\n$/.test(text)) throw new Error('nft printed something other than a list of chains');
+  const lineAt = (start: number): string => text.slice(start, text.indexOf('\n', start + 1));
+  return [...text.matchAll(/\t\ttype (\w+) hook (\w+) priority (-?\d+); policy (\w+);/g)].map((found) => {
+    const [, type, hook = '', priority, policy] = found;
+    const [, family, table = ''] =
+      /table (\w+) (.+) \{/.exec(lineAt(text.lastIndexOf('\ntable ', found.index) + 1)) ?? [];
+    const [, name = ''] = /chain (.+) \{/.exec(lineAt(text.lastIndexOf('\n\tchain ', found.index))) ?? [];
+    return { chain: { family, table, name, type, hook, prio: Number(priority), policy } };
+  });
+}
+
 function needsText(objects: unknown[]): boolean {
   const flagged = objects.slice(0, 2).some((object) => flaggedTable.safeParse(object).success);
   return flagged || baseChainsIn(objects).some(({ chain }) => chain.hook === 'ingress' && chain.dev === undefined);
@@ -131,6 +144,8 @@ export class Nft {
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */
   async baseChains(family: string): Promise<BaseChainObject[]> {
+    // These families' chains have no devices, so the text form says all, and it costs nft half as much.
+    if (['ip', 'ip6'].includes(family)) return baseChainsInText(await this.#run(['-y', 'list', 'chains', family]));
     const text = await this.#run(['-j', 'list', 'chains', family]);
     if (!/^\{"nftables": \[[^]*\]\}\s*$/.test(text))
       throw new Error('nft printed something other than the expected JSON');

@@ -1,6 +1,7 @@
 import type { Family } from '../address.ts';
 import { countLines, type Dump, isIncompatible, listRules, save } from './netfilter-iptables.ts';
 import { LargeTable, type LargeTableMemory, listsInBatches } from './netfilter-large.ts';
+import { type LegacyDump, saveLegacy } from './netfilter-legacy.ts';
 import { type BaseChainObject, baseChainsIn, Nft, type TableName } from './netfilter-nft.ts';
 import type { TableListing } from './netfilter.ts';
 import type { Cycle } from './source.ts';
@@ -8,6 +9,9 @@ import type { Cycle } from './source.ts';
 /** Above this many Service ports, reading the few chains that flows visit is cheaper than reading the table. */
 const MANY_SERVICES = 1000;
 const LINES_PER_SERVICE = 25;
+
+/** Above this size, only the chains that are asked for are taken out of a legacy table's dump. */
+const LONG_DUMP_BYTES = 2 ** 18;
 
 /** Up to this size, nft gives a second opinion on a table of iptables-nft. */
 const SECOND_OPINION_LINES = 2000;
@@ -29,6 +33,8 @@ const BUILT_IN = ['PREROUTING', 'INPUT', 'FORWARD', 'OUTPUT', 'POSTROUTING'];
 export interface FirewallMemory {
   /** The tables that can grow large, and were small when last read. */
   small: Set<string>;
+  /** The families that have had a long legacy table. */
+  longDumps: Set<string>;
   /** Of each family with a large table, where listing them costs more than all else together. */
   baseChains: Map<string, { at: number; chains: BaseChainObject[] }>;
   largeTables: Map<string, LargeTableMemory>;
@@ -88,6 +94,10 @@ export class Firewall {
     return this.#once(`iptables ${keyOf(name)} ${chain}`, read);
   }
 
+  async legacyChain({ family, table }: TableName, chain: string): Promise<string | undefined> {
+    return (await this.#legacyDumps(family)).get(table)?.chain(chain);
+  }
+
   nftChain(name: TableName, chain: string): Promise<unknown[] | undefined> {
     const large = this.#largeTables.get(keyOf(name));
     return this.#once(
@@ -103,15 +113,23 @@ export class Firewall {
   }
 
   /** Asking iptables-legacy for a table would create it, so the kernel's list comes first. */
+  #legacyDumps(family: string): Promise<Map<string, LegacyDump>> {
+    return this.#once(`legacy ${family}`, async () => {
+      const { signal, ownDisk } = this.#cycle;
+      const names = (await ownDisk.text(`/proc/net/${family}_tables_names`))?.split('\n').filter(Boolean) ?? [];
+      if (names.length === 0) return new Map();
+      const { longDumps } = this.#memory;
+      const dumps = await saveLegacy(signal, family, names, longDumps.has(family));
+      if ([...dumps.values()].some(({ size }) => size >= LONG_DUMP_BYTES)) longDumps.add(family);
+      return dumps;
+    });
+  }
+
   async #legacy(family: string): Promise<TableListing[]> {
-    const { signal, ownDisk } = this.#cycle;
-    const names = (await ownDisk.text(`/proc/net/${family}_tables_names`))?.split('\n').filter(Boolean) ?? [];
-    if (names.length === 0) return [];
-    const dumps = await save(signal, family, 'legacy');
-    return names.map((table) => {
-      const text = dumps.get(table)?.text;
-      if (text === undefined) throw new Error(`iptables-legacy-save did not print the ${table} table`);
-      return { store: 'iptables-legacy', family, table, text };
+    return [...(await this.#legacyDumps(family))].map(([table, dump]) => {
+      const id = { store: 'iptables-legacy', family, table } as const;
+      if (this.#cycle.options.whole === true || dump.size < LONG_DUMP_BYTES) return { ...id, text: dump.text() };
+      return { ...id, text: BUILT_IN.map((chain) => dump.chain(chain)).join(''), partial: true };
     });
   }
 
@@ -142,7 +160,7 @@ export class Firewall {
     const large = all.some((other) => other.table === 'nat') && (await this.#hasLargeNat(family));
     const saved = large
       ? undefined
-      : await this.#once(`save ${family}`, () => save(signal, family, 'nft')).catch((error: unknown) => {
+      : await this.#once(`save ${family}`, () => save(signal, family)).catch((error: unknown) => {
           if (!isIncompatible(error)) throw error;
         });
     const dump = saved?.get(table) ?? (await listRules(signal, family, table));

@@ -24,6 +24,7 @@ export interface NetfilterSource {
   firewallTables(family: Family): Promise<TableListing[]>;
   /** Also `undefined` for a chain that only nft can read. */
   iptablesChain(family: string, table: string, chain: string): Promise<string | undefined>;
+  legacyChain(family: string, table: string, chain: string): Promise<string | undefined>;
   nftChain(family: string, table: string, chain: string): Promise<unknown[] | undefined>;
   /** A set or a map. */
   nftSet(family: string, table: string, name: string): Promise<unknown[] | undefined>;
@@ -48,7 +49,12 @@ async function saveIpsets(signal: AbortSignal, ...name: string[]): Promise<Map<s
 }
 
 export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
-  const memory: FirewallMemory = { small: new Set(), baseChains: new Map(), largeTables: new Map() };
+  const memory: FirewallMemory = {
+    small: new Set(),
+    longDumps: new Set(),
+    baseChains: new Map(),
+    largeTables: new Map(),
+  };
   return (cycle) => {
     const { signal, options } = cycle;
     const limit = pLimit(PARALLEL_READS);
@@ -58,6 +64,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     return {
       firewallTables: (family) => firewall.tables(family),
       iptablesChain: (family, table, chain) => limit(() => firewall.iptablesChain({ family, table }, chain)),
+      legacyChain: (family, table, chain) => firewall.legacyChain({ family, table }, chain),
       nftChain: (family, table, chain) => limit(() => firewall.nftChain({ family, table }, chain)),
       nftSet: (family, table, name) => limit(() => firewall.nftSet({ family, table }, name)),
       ipsetNames: async () => [...(await allIpsets()).keys()],

@@ -2,16 +2,11 @@ import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { execa } from 'execa';
 import type { z } from 'zod';
+import { MAX_OUTPUT_MIB, ToolOutputBuffer } from './tool-output.ts';
 
 const TIMEOUT_SECONDS = 15;
 const KILL_WAIT_MS = 2000;
 const MAX_STDERR_BYTES = 4096;
-
-// All running tools share one allowance, so that several floods at once cannot exhaust the agent's memory.
-// A tool that prints little is never the one to be stopped.
-const MAX_OUTPUT_MIB = 128;
-const SMALL_OUTPUT_BYTES = 2 ** 20;
-let heldBytes = 0;
 
 // The administration folders are missing from an ordinary user's PATH.
 const PATH = `${process.env.PATH ?? '/usr/bin:/bin'}:/usr/sbin:/sbin`;
@@ -63,31 +58,25 @@ export async function runTool(
   const timer = setTimeout(() => stop(`did not finish in ${TIMEOUT_SECONDS} s`), TIMEOUT_SECONDS * 1000);
   signal.addEventListener('abort', cancel);
 
-  const chunks: Buffer[] = [];
-  let size = 0;
+  const output = new ToolOutputBuffer();
   let stderr = '';
   child.stdout.on('data', (chunk: Buffer) => {
-    size += chunk.length;
-    heldBytes += chunk.length;
-    chunks.push(chunk);
-    if (heldBytes > MAX_OUTPUT_MIB * 2 ** 20 && size > SMALL_OUTPUT_BYTES) {
-      stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
-    }
+    if (stopped === undefined && !output.add(chunk)) stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
   });
   child.stderr.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
   });
   const givenUp = once(killed, 'killed').then(() => sleep(KILL_WAIT_MS));
   const result = await Promise.race([child, givenUp]);
-  heldBytes -= size;
   clearTimeout(timer);
   signal.removeEventListener('abort', cancel);
+  if (result && !result.failed && stopped === undefined) return { stdout: output.take(signal), stderr };
+  output.discard();
   if (!result) {
     dying.set(command, stopped ?? '');
     void child.then(() => dying.delete(command));
     throw new ToolError(`${command} ${stopped ?? ''}`);
   }
-  if (!result.failed && stopped === undefined) return { stdout: Buffer.concat(chunks), stderr };
 
   const missing = result.code === 'ENOENT';
   const complaint = stderr.trim().split('\n')[0] || (result.code ?? `exit code ${result.exitCode ?? 'unknown'}`);

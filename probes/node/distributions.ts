@@ -40,7 +40,11 @@ const kubeadm: Distribution = {
   cniPluginDirs: ['/opt/cni/bin'],
 };
 
-function rancher(name: string, programs: string[]): Distribution {
+/** A machine has one of these units enabled, as a worker or as a server. `try-restart` would not start a stopped one. */
+const restartEnabled = (...units: string[]): string =>
+  `for unit in ${units.join(' ')}; do if systemctl -q is-enabled "$unit" 2>/dev/null; then systemctl restart "$unit"; fi; done`;
+
+function rancher(name: string, programs: string[], units: string[]): Distribution {
   const agent = `/var/lib/rancher/${name}/agent`;
   return {
     ...kubeadm,
@@ -51,7 +55,7 @@ function rancher(name: string, programs: string[]): Distribution {
     kubeletConfigDir: `${agent}/etc/kubelet.conf.d`,
     kubeconfigs: [`${agent}/kubelet.kubeconfig`],
     servingCertificate: `${agent}/serving-kubelet.crt`,
-    restartKubelet: `systemctl try-restart '${name}*'`,
+    restartKubelet: restartEnabled(...units),
     tunnel: true,
     runtimeSockets: ['/run/k3s/containerd/containerd.sock', '/run/k3s/cri-dockerd/cri-dockerd.sock'],
     containerdConfig: `${agent}/etc/containerd/config.toml`,
@@ -65,12 +69,12 @@ export const defaultDistribution = kubeadm;
 
 export const distributions: Distribution[] = [
   {
-    ...rancher('k3s', ['k3s', 'k3s-server', 'k3s-agent']),
+    ...rancher('k3s', ['k3s', 'k3s-server', 'k3s-agent'], ['k3s-agent', 'k3s']),
     // Without its own flannel, k3s uses the usual folders.
     cniConfigDirs: ['/var/lib/rancher/k3s/agent/etc/cni/net.d', '/etc/cni/net.d'],
     cniPluginDirs: ['/var/lib/rancher/k3s/data/cni', '/var/lib/rancher/k3s/data/current/bin', '/opt/cni/bin'],
   },
-  rancher('rke2', ['rke2']),
+  rancher('rke2', ['rke2'], ['rke2-agent', 'rke2-server']),
   {
     ...kubeadm,
     name: 'microk8s',
@@ -95,7 +99,7 @@ export const distributions: Distribution[] = [
     kubeletConfigs: ['/run/k0s/kubelet/config.yaml', '/var/lib/k0s/kubelet-config.yaml'],
     kubeconfigs: ['/var/lib/k0s/kubelet.conf'],
     kubeletCertDir: '/var/lib/k0s/kubelet/pki',
-    restartKubelet: "systemctl try-restart 'k0s*'",
+    restartKubelet: restartEnabled('k0sworker', 'k0scontroller'),
     runtimeSockets: ['/run/k0s/containerd.sock'],
     containerdConfig: '/etc/k0s/containerd.toml',
     containerdRoot: '/var/lib/k0s/containerd',

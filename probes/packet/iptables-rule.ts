@@ -3,7 +3,8 @@ import { baseOptions, optionsByModule, wholeModules } from './iptables-matches.t
 import { dnatEndpoints, targets } from './iptables-targets.ts';
 import { interfacePattern, type Option, parseOptions, valueOf } from './iptables-words.ts';
 import { type ChainId, entryOf, type Rule, type Selector } from './rule.ts';
-import { always, opaque, type Statement, unknown } from './statement.ts';
+import { always, every, opaque, type Statement, Unknown, unknown } from './statement.ts';
+import { addressRange, fields } from './value.ts';
 
 interface Extension {
   name: string;
@@ -74,6 +75,10 @@ function certainDraw({ options }: Extension): boolean | undefined {
   return (number === 1) !== option.negated;
 }
 
+/** kube-proxy's rule for one Service port. A large node has ten thousand, so it has a shortcut. */
+const SERVICE_RULE =
+  /^-A KUBE-SERVICES -d ([\da-f.:]+\/(?:32(?<!:.*)|128)) -p (tcp|udp) -m comment --comment "([^"\\]+)" -m \2 --dport (\d{1,4}) -j (KUBE-[\w-]+)$/;
+
 /**
  * Parses a line that starts with `-A CHAIN`, and throws when it is malformed.
  * `isChain` tells a jump from a target that nodenet does not know.
@@ -84,6 +89,36 @@ export function parseIptablesRule(
   position: number,
   isChain: (name: string) => boolean,
 ): Rule {
+  const [, dst, protocol, comment, dport, chain] = SERVICE_RULE.exec(text) ?? [];
+  const address = dst === undefined ? undefined : addressRange(dst)?.first;
+  if (address === undefined || chain === undefined || !isChain(chain)) return parseAnyRule(text, at, position, isChain);
+
+  // All but the address is worked out only for a packet that goes there.
+  const matches: Statement = (view) =>
+    fields.dst(view) === address &&
+    every(parseAnyRule(text, at, position, () => true).statements.slice(0, -1), (test) => {
+      const answer = test(view);
+      return answer instanceof Unknown ? answer : answer === true;
+    });
+  const { store, family, table } = at;
+  return {
+    store,
+    family,
+    table,
+    chain: at.chain,
+    position,
+    text,
+    comment,
+    jumps: [chain],
+    dnat: [],
+    selector: { dst, protocol, dport: Number(dport) },
+    sets: [],
+    statements: [matches, () => ({ kind: 'jump', chain })],
+    target: 'JUMP',
+  };
+}
+
+function parseAnyRule(text: string, at: ChainId, position: number, isChain: (name: string) => boolean): Rule {
   const options = parseOptions(text.replace(/^\S+\s+\S+/, ''));
   const { matches, target, goes } = extensionsOf(options);
   const rule: Rule = {

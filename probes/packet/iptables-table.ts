@@ -57,50 +57,63 @@ function index(lines: Iterable<string>): Map<string, ChainText> {
   return chains;
 }
 
-function* linesWith(word: string, text: string): Generator<string> {
-  for (let at = text.indexOf(word); at >= 0;) {
-    const end = text.indexOf('\n', at);
-    yield text.slice(text.lastIndexOf('\n', at) + 1, end < 0 ? undefined : end);
-    at = end < 0 ? end : text.indexOf(word, end);
-  }
-}
-
-function parseChain({ rules }: ChainText, at: ChainId, isChain: (name: string) => boolean): Rule[] {
+function parseChain(
+  { rules }: ChainText,
+  at: ChainId,
+  isChain: (name: string) => boolean,
+  parse = parseIptablesRule,
+): Rule[] {
   return rules.map((line, place) => {
     try {
-      return parseIptablesRule(line, at, place + 1, isChain);
+      return parse(line, at, place + 1, isChain);
     } catch (cause) {
       throw new Error(`${chainLabel(at)} rule ${place + 1} cannot be read: ${messageOf(cause)}`, { cause });
     }
   });
 }
 
-const noElements = (): Promise<undefined> => Promise.resolve(undefined);
+const LONG_CHAIN_BYTES = 2 ** 15;
+const MAX_REMEMBERED_CHAINS = 8;
 
-/** In a dump this long, searching for the few chains that flows visit is cheaper than indexing all. */
-const LONG_DUMP = 2 ** 20;
-const MAX_SEARCHES = 100;
+/** Long chains as they were last parsed. They are read afresh each cycle, but parsing 10,000 Services is most of one. */
+const remembered = new Map<string, { text: string; rules: Rule[] | undefined }>();
+
+/** `text` is the listing of one chain, or of the built-in ones. Only the rules that are new in it are parsed. */
+function chainIn(text: string, at: ChainId): Rule[] | undefined {
+  const label = chainLabel(at);
+  const earlier = remembered.get(label);
+  if (earlier?.text === text) return earlier.rules;
+
+  const known = new Map(earlier?.rules?.map((rule) => [rule.text, rule]));
+  const parse: typeof parseIptablesRule = (line, chain, position, isChain) => {
+    const rule = known.get(line);
+    // A slice of a string keeps all of that string alive, so a rule that joins older ones gets a copy of its line.
+    return rule
+      ? { ...rule, position }
+      : parseIptablesRule(earlier ? structuredClone(line) : line, chain, position, isChain);
+  };
+  const chain = index(text.split('\n')).get(at.chain);
+  const rules = chain && parseChain(chain, at, () => true, parse);
+  remembered.delete(label);
+  if (text.length >= LONG_CHAIN_BYTES) remembered.set(label, { text, rules });
+  const [oldest] = remembered.keys();
+  if (oldest !== undefined && remembered.size > MAX_REMEMBERED_CHAINS) remembered.delete(oldest);
+  return rules;
+}
+
+const noElements = (): Promise<undefined> => Promise.resolve(undefined);
 
 /** A table that was dumped whole. A chain is parsed when it is first asked for. */
 export function iptablesTable(id: TableId, text: string): Table {
-  const isLong = text.length > LONG_DUMP;
-  let indexed: Map<string, ChainText> | undefined;
-  let searches = 0;
-  const all = (): Map<string, ChainText> => (indexed ??= index(text.split('\n')));
-  const find = (name: string): ChainText | undefined =>
-    (isLong && !indexed && searches++ < MAX_SEARCHES ? index(linesWith(name, text)) : all()).get(name);
-  // No extension has a dash in its name.
-  const isChain = (name: string): boolean => (isLong && name.includes('-')) || find(name) !== undefined;
+  const chains = index(text.split('\n'));
   return {
     ...id,
-    baseChains: baseChains(id, (name) => find(name)?.policy),
-    get chainNames() {
-      return [...all().keys()];
-    },
+    baseChains: baseChains(id, (name) => chains.get(name)?.policy),
+    chainNames: [...chains.keys()],
     elements: noElements,
     rules: memoized((name) => {
-      const chain = name === '' ? undefined : find(name);
-      return chain && parseChain(chain, { ...id, chain: name }, isChain);
+      const chain = chains.get(name);
+      return chain && parseChain(chain, { ...id, chain: name }, (target) => chains.has(target));
     }),
   };
 }
@@ -118,9 +131,7 @@ export function partialIptablesTable(
     elements: noElements,
     rules: memoized(async (name) => {
       const own = builtInChains.has(name) ? text : await read(name);
-      if (typeof own !== 'string') return own;
-      const chain = index(own.split('\n')).get(name);
-      return chain && parseChain(chain, { ...id, chain: name }, () => true);
+      return typeof own === 'string' ? chainIn(own, { ...id, chain: name }) : own;
     }),
   };
 }

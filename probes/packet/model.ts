@@ -47,6 +47,8 @@ function tableOf(host: Host, { text, objects = [], partial, ...id }: TableListin
     return nftTable(id, objects, partial ? { chain, set: (name) => host.nftSet(family, table, name) } : undefined);
   if (!partial && objects.length > 0) return withSetRules(iptablesTable(id, text), nftTable(id, objects));
   if (!partial) return iptablesTable(id, text);
+  if (id.store === 'iptables-legacy')
+    return partialIptablesTable(id, text, (name) => host.legacyChain(family, table, name));
   // iptables-nft has one answer for a chain that is missing and for one that only nft can read.
   return partialIptablesTable(
     id,

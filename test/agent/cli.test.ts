@@ -126,7 +126,7 @@ t.test('diff shows the line that matters', async (t) => {
     ];
   };
   t.same(await changes('healthy', 'healthy'), [0]);
-  t.match(await changes('healthy', 'firewall-reject'), { length: 2, 0: 1, 1: /^\+.*-A FORWARD -j REJECT/ });
+  t.match(await changes('healthy', 'firewall-reject'), { length: 2, 0: 1, 1: /^\+.*FORWARD: -j REJECT/ });
   t.match((await changes('healthy', 'leftover-calico')).join('\n'), /^\+.*10-calico.conflist/m);
   t.match(
     (await nodenet(['diff', example('route-localnet'), example('healthy')])).stdout,

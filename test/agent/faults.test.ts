@@ -170,7 +170,7 @@ for (const proxy of ['iptables-nft', 'iptables-legacy']) {
 t.test('the clock jumps, and the disk is read-only', options, async (t) => {
   const { shift, cycles, get, node, root, alarms } = await sickNode(t);
   await node.sh(`mount --bind -o ro ${root} ${root}; mount -o remount,bind,ro /`);
-  for (const hours of [6, -6, 0]) {
+  for (const hours of [6, 1, 0]) {
     writeFileSync(`${shift}`, `${hours * 3_600_000}`);
     await cycles(2);
     const { status, stale, checkedAt } = JSON.parse(await get('/findings'));

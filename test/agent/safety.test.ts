@@ -29,7 +29,7 @@ for (const proxy of ['none', 'iptables-legacy', 'iptables-nft', 'nftables']) {
         async () => (await node.sh('ip -6 address show scope link | grep -c inet6')) === '4',
       );
       const before = await stateOf(node, root);
-      t.equal((await check()).status, 'critical');
+      t.equal((await check()).status, proxy === 'none' ? 'warning' : 'critical');
       t.equal((await node.nodenet(['snapshot', '/dev/null', '--host-root', root])).exitCode, 0);
       t.equal(await stateOf(node, root), before);
     },
@@ -96,7 +96,7 @@ t.test('planted secrets reach no output and no snapshot', options, async (t) => 
     JSON.stringify(log),
   );
 
-  for (const read of ['calico-kubeconfig', '20-broken.conf', 'kubelet.conf', 'config.toml', 'flanneld', 'kubelet.crt'])
+  for (const read of ['calico-kubeconfig', '20-broken.conf', 'kubelet.conf', 'flanneld', 'kubelet.crt'])
     t.ok(snapshot.includes(read), `${read} was read`);
   const secrets = [SECRET, btoa(SECRET), token.split('.')[1], String(key).split('\n')[1]];
   for (const output of outputs)

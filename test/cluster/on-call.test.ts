@@ -142,7 +142,7 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
       {
         length: 2,
         0: { side: '+', text: /^critical firewall.blocked-flow/ },
-        1: { side: '+', text: /-A FORWARD -j REJECT/ },
+        1: { side: '+', text: /FORWARD: -j REJECT/ },
       },
     );
   });

@@ -1,5 +1,7 @@
 import t from 'tap';
 import { configInUse } from '../../probes/cni/facts/config-in-use.ts';
+import { runtimeSettings } from '../../probes/cni/facts/runtime-settings.ts';
+import { kubeletFiles, stagedFacts } from '../lab/host.ts';
 import { cni } from '../../probes/cni/index.ts';
 import {
   bridgePlugin,
@@ -168,4 +170,17 @@ await t.test('the outlines hold no address of the node', async (t) => {
     ],
     ['kube-router on netfilter'],
   ]);
+});
+
+await t.test("containerd 2 keeps the main file's plugin folder when an import has the same section", async (t) => {
+  const section = 'version = 2\n[plugins."io.containerd.grpc.v1.cri"';
+  const files = {
+    ...kubeletFiles,
+    '/etc/containerd/config.toml': `imports = ["/etc/containerd/gpu.toml"]\n${section}.cni]\nbin_dir = "/usr/lib/cni"\n`,
+    '/etc/containerd/gpu.toml': `${section}.containerd]\ndefault_runtime_name = "gpu"\n`,
+  };
+  for (const [release, folder] of Object.entries({ '1.7.20': '/opt/cni/bin', '2.1.0': '/usr/lib/cni' })) {
+    const facts = stagedFacts(t, { files, host: { apiNode: { containerRuntimeVersion: `containerd://${release}` } } });
+    t.same((await facts.get(runtimeSettings)).pluginDirs, [folder], release);
+  }
 });

@@ -53,5 +53,5 @@ t.test('every check that is named as a cause exists', async (t) => {
   const named = sources.flatMap(
     (path) => read(`probes/${path}`).match(new RegExp(`(?<=')(${areas})\\.[a-z-]+(?=')`, 'g')) ?? [],
   );
-  t.same([...new Set(named)].filter((name) => !name.endsWith('.conf')).sort(), checks.map(({ id }) => id).sort());
+  t.same([...new Set(named)].filter((name) => !/\.(conf|d)$/.test(name)).sort(), checks.map(({ id }) => id).sort());
 });

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 packages=(
-  iproute2 iptables nftables ipset conntrack procps util-linux openssl curl ca-certificates git zstd bzip2
+  iproute2 iptables nftables ipset conntrack procps util-linux systemd openssl curl ca-certificates git zstd bzip2
   containerd runc containernetworking-plugins buildah busybox-static debootstrap debian-archive-keyring
   firewalld ufw dbus dnsmasq-base prometheus chromium
 )

@@ -110,19 +110,26 @@ const services = Array.from({ length: 1100 }, (_, n) => ({
   ip: `10.96.${n >> 8}.${n & 255}`,
   pod: `10.244.${n >> 8}.${n & 255}`,
 }));
+const natTable = [
+  '*nat',
+  ':KUBE-SERVICES -',
+  ...services.map(({ n }) => `:KUBE-SVC-${n} -`),
+  '-A PREROUTING -j KUBE-SERVICES',
+]
+  .concat(
+    services.flatMap(({ n, ip, pod }) => [
+      ...[81, 80].map(
+        (port) =>
+          `-A KUBE-SERVICES -d ${ip} -p tcp -m comment --comment "s/${n} cluster IP" -m tcp --dport ${port} -j KUBE-SVC-${port === 80 ? n : 0}`,
+      ),
+      `-A KUBE-SVC-${n} -j DNAT --to-destination ${pod}`,
+    ]),
+    'COMMIT\n',
+  )
+  .join('\n');
 const large = {
-  'iptables-nft': [
-    'iptables-nft-restore',
-    ['*nat', ':KUBE-SERVICES -', ...services.map(({ n }) => `:KUBE-SVC-${n} -`), '-A PREROUTING -j KUBE-SERVICES']
-      .concat(
-        services.flatMap(({ n, ip, pod }) => [
-          `-A KUBE-SERVICES -d ${ip} -j KUBE-SVC-${n}`,
-          `-A KUBE-SVC-${n} -j DNAT --to-destination ${pod}`,
-        ]),
-        'COMMIT\n',
-      )
-      .join('\n'),
-  ],
+  'iptables-nft': ['iptables-nft-restore', natTable],
+  'iptables-legacy': ['iptables-legacy-restore', natTable],
   nftables: [
     'nft -f -',
     `table ip kube-proxy {
@@ -152,10 +159,8 @@ for (const [store, [load, input]] of Object.entries(large)) {
     const expected = { verdict: 'drop', packet: { dst: '10.244.4.0' } };
     const live = await ns.nodenet(['trace', '-o', 'json', ...args], { env: { PATH: `${folder}:${process.env.PATH}` } });
     t.match(JSON.parse(live.stdout), expected);
-    t.notMatch(
-      await ns.sh(`cat ${folder}/calls`),
-      store === 'nftables' ? /"table":\{"family":"ip","name":"kube-proxy"/ : /save/,
-    );
+    const whole = { nftables: /"table":\{"family":"ip","name":"kube-proxy"/, 'iptables-nft': /save/ }[store];
+    if (whole) t.notMatch(await ns.sh(`cat ${folder}/calls`), whole);
 
     const snapshot = join(folder, 'snapshot');
     await ns.nodenet(['snapshot', snapshot]);

@@ -6,6 +6,7 @@ import type { Process } from '../../host/processes.ts';
 import type { RuntimeStatus } from '../../host/runtime-objects.ts';
 import { hostProcesses } from '../../node/basics.ts';
 import { defaultDistribution } from '../../node/distributions.ts';
+import { ownNode } from '../../node/cluster.ts';
 import { distribution, firstExisting, kubeletSettings } from '../../node/kubelet.ts';
 import { runtimeStatus } from '../../node/runtime.ts';
 
@@ -61,7 +62,7 @@ async function expand(host: Host, pattern: string): Promise<string[]> {
   return paths;
 }
 
-async function fromContainerd(host: Host, file: string): Promise<Found> {
+async function fromContainerd(host: Host, file: string, release = ''): Promise<Found> {
   const main = await host.containerdCniSettings(file);
   if (!main) return { file };
   const builtIn = {
@@ -69,12 +70,13 @@ async function fromContainerd(host: Host, file: string): Promise<Found> {
     configDir: defaultDistribution.cniConfigDirs[0],
     pluginDirs: defaultDistribution.cniPluginDirs,
   };
+  // Before 2.0, an import that has the CRI plugin's section replaces all of it. 2.x also reads the older formats.
+  const merges = main.version >= 3 || /^containerd:\/\/v?(?![01]\.)\d/.test(release);
   let settings: Found = builtIn;
   const files = new Set([file]);
   for (const path of files) {
     const config = path === file ? main : await host.containerdCniSettings(path);
-    // Before 2.0, an import that has the CRI plugin's section replaces all of it.
-    if (config?.cni) settings = overlay(main.version < 3 ? builtIn : settings, config.cni, path);
+    if (config?.cni) settings = overlay(merges ? settings : builtIn, config.cni, path);
     for (const pattern of config?.imports ?? []) {
       for (const found of await expand(host, resolve(dirname(path), pattern))) files.add(found);
     }
@@ -126,7 +128,9 @@ export const runtimeSettings = defineFact(async (host, facts): Promise<RuntimeSe
   if (runtime === 'containerd') {
     const file = resolve('/', valuesOf(process, 'config', 'c').at(-1) ?? defaults.containerdConfig);
     const loaded = (await facts.ifKnown(runtimeStatus))?.cni;
-    found = loaded ? fromStatus(loaded, file) : await fromContainerd(host, file);
+    found = loaded
+      ? fromStatus(loaded, file)
+      : await fromContainerd(host, file, (await facts.ifKnown(ownNode))?.containerRuntimeVersion);
   }
   found = overlay(found, fromFlags(process), `the flags of ${runtime}`);
 

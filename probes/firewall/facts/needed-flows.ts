@@ -1,6 +1,7 @@
 import { podNetwork } from '../../cni/facts/pod-network.ts';
 import { messageOf } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
+import { packetModel } from '../../node/packet-model.ts';
 import { serviceProxy } from '../../proxy/facts/service-proxy.ts';
 import type { Flow } from '../flow.ts';
 import { kubeletFlows, listenerFlows, tunnelFlows } from '../host-flows.ts';
@@ -35,6 +36,11 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
   if (families.length === 0) limits.push('no flow is traced, because the node has no address');
   else if (throughNetfilter && families.every(({ pods }) => pods.length === 0)) {
     limits.push('pod flows are not traced, because the node shows no pod and no pod subnet');
+  }
+
+  const tables = await (await facts.get(packetModel)).tables('ipv4');
+  for (const { table } of tables.filter(({ family }) => family === 'bridge')) {
+    limits.push(`the nftables table bridge ${table} is not traced, and may drop packets on a bridge`);
   }
 
   const primary =

@@ -1,5 +1,6 @@
 import { addressOf } from '../../address.ts';
-import { type Rule, ruleLabel, type Store, type Table } from '../../packet/rule.ts';
+import type { Evidence } from '../../finding.ts';
+import { type Endpoint, type Rule, ruleLabel, type Selector, type Store, type Table } from '../../packet/rule.ts';
 import { clusterCidrIn, type NodePort, type ServicePort, type ServiceSet, targetsOf } from './service-set.ts';
 import { iptablesTables } from './tables.ts';
 
@@ -10,29 +11,59 @@ const namesByChain: Record<string, string> = {
   'KUBE-SVC-ERIFXISQEP7F7OF4': 'kube-system/kube-dns',
 };
 
-function portOf(table: Table, rule: Rule): ServicePort[] {
+type PortKey = Required<Pick<Selector, 'dst' | 'dport' | 'protocol'>>;
+
+/** A large node has ten thousand, and few are ever looked at, so each holds little more than its rule. */
+class RulePort implements ServicePort {
+  readonly address: string;
+  readonly port: number;
+  readonly protocol: string;
+  readonly #table: Table;
+  readonly #rule: Rule;
+
+  constructor(table: Table, rule: Rule, { dst, dport, protocol }: PortKey) {
+    this.address = addressOf(dst);
+    this.port = dport;
+    this.protocol = protocol;
+    this.#table = table;
+    this.#rule = rule;
+  }
+
+  get name(): string | undefined {
+    return /^[\w.-]+\/[\w.-]+/.exec(this.#rule.comment ?? '')?.[0] ?? namesByChain[this.#rule.jumps[0] ?? ''];
+  }
+
+  get hasEndpoints(): boolean {
+    return this.#table.table === 'nat';
+  }
+
+  get onlyElsewhere(): boolean {
+    return this.#rule.comment?.endsWith('no local endpoints') ?? false;
+  }
+
+  get evidence(): Evidence {
+    return { source: ruleLabel(this.#rule), text: this.#rule.text };
+  }
+
+  async endpoints(): Promise<Endpoint[]> {
+    return [...this.#rule.dnat, ...(await targetsOf(this.#table, this.#rule.jumps))];
+  }
+
+  clusterCidr(): Promise<string | undefined> {
+    return clusterCidrIn(this.#table, this.hasEndpoints ? this.#rule.jumps[0] : undefined);
+  }
+}
+
+function portOf(table: Table, rule: Rule): ServicePort | [] {
   const { selector, comment = '', jumps, dnat } = rule;
   const { dst, dport, protocol } = selector;
   if (dst === undefined || dport === undefined || protocol === undefined) return [];
-  const hasEndpoints = table.table === 'nat';
   // Before 1.24, external and load balancer addresses also jump straight to KUBE-SVC chains.
-  const isClusterIp = hasEndpoints
-    ? (dnat.length > 0 || /^KUBE-SV[CL]-/.test(jumps[0] ?? '')) && !/(external|loadbalancer) IP$/.test(comment)
-    : /has no (local )?endpoints$/.test(comment);
-  if (!isClusterIp) return [];
-  return [
-    {
-      name: /^[\w.-]+\/[\w.-]+/.exec(comment)?.[0] ?? namesByChain[jumps[0] ?? ''],
-      address: addressOf(dst),
-      port: dport,
-      protocol,
-      hasEndpoints,
-      onlyElsewhere: comment.endsWith('no local endpoints'),
-      evidence: { source: ruleLabel(rule), text: rule.text },
-      endpoints: async () => [...dnat, ...(await targetsOf(table, jumps))],
-      clusterCidr: () => clusterCidrIn(table, hasEndpoints ? jumps[0] : undefined),
-    },
-  ];
+  const isClusterIp =
+    table.table === 'nat'
+      ? (dnat.length > 0 || /^KUBE-SV[CL]-/.test(jumps[0] ?? '')) && !/(external|loadbalancer) IP$/.test(comment)
+      : /has no (local )?endpoints$/.test(comment);
+  return isClusterIp ? new RulePort(table, rule, { dst, dport, protocol }) : [];
 }
 
 async function nodePortsIn(table: Table, chain: string): Promise<NodePort[]> {

@@ -1,0 +1,19 @@
+// One bundle starts in half the time of its thousand modules. It is split so that a command loads only what it uses.
+import { rmSync } from 'node:fs';
+import { build } from 'esbuild';
+
+rmSync('dist', { recursive: true, force: true });
+await build({
+  entryPoints: ['agent/main.ts', 'agent/kubectl-plugin.ts'],
+  outdir: 'dist/agent',
+  bundle: true,
+  splitting: true,
+  platform: 'node',
+  target: 'node20',
+  format: 'esm',
+  minifyWhitespace: true,
+  // The CommonJS dependencies ask for Node's own modules with require.
+  banner: {
+    js: "import { createRequire as requireFrom } from 'node:module'; const require = requireFrom(import.meta.url);",
+  },
+});
