@@ -6,7 +6,7 @@ import type { Host, Round } from '../probes/host/host.ts';
 import { runCheck } from '../probes/inspect.ts';
 import { clock, identity } from '../probes/node/basics.ts';
 import { nodeName } from '../probes/node/cluster.ts';
-import { kubeletPresence } from '../probes/node/kubelet.ts';
+import { kubeletPresence } from '../probes/node/installation.ts';
 import { counters } from '../probes/registry.ts';
 import type { Observation } from './assemble.ts';
 import type { Context } from './context.ts';

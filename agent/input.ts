@@ -1,6 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { BadInput } from '../probes/errors.ts';
-import { reasonOf } from '../probes/host/disk.ts';
+import { BadInput, reasonOf } from '../probes/errors.ts';
 
 /** A file that the user named, or standard input for `-`. */
 export async function readInput(file: string, maxMib: number): Promise<Buffer> {
@@ -17,10 +16,4 @@ export async function readInput(file: string, maxMib: number): Promise<Buffer> {
     throw new BadInput(`cannot read ${name}: ${reasonOf(cause)}`, { cause });
   }
   return Buffer.concat(chunks);
-}
-
-/** UTF-8, or the UTF-16 that PowerShell writes, without its byte order mark. */
-export function decodeText(bytes: Buffer): string {
-  const mark = bytes.toString('hex', 0, 2);
-  return new TextDecoder(mark === 'fffe' ? 'utf-16le' : mark === 'feff' ? 'utf-16be' : 'utf-8').decode(bytes);
 }

@@ -1,10 +1,10 @@
 import { open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { z } from 'zod';
-import { BadInput, codeOf } from '../probes/errors.ts';
-import { reasonOf } from '../probes/host/disk.ts';
+import { BadInput, codeOf, reasonOf } from '../probes/errors.ts';
 import { recording } from '../probes/host/recording.ts';
-import { decodeText, readInput } from './input.ts';
+import { readInput } from './input.ts';
+import { decodeText } from '../probes/text.ts';
 import { output } from './terminal.ts';
 import { version } from './version.ts';
 
@@ -100,7 +100,10 @@ export async function writeSnapshot(file: string, snapshot: Snapshot): Promise<v
     throw new BadInput(`this node's state is larger than a snapshot's limit of ${MAX_SNAPSHOT_MIB} MiB`);
   }
   const bytes = gzipSync(json);
-  if (file === '-') return output(bytes);
+  if (file === '-') {
+    output(bytes);
+    return;
+  }
   await replaceFile(file, bytes).catch((cause: unknown) => {
     throw new BadInput(`cannot write ${file}: ${reasonOf(cause)}`, { cause });
   });

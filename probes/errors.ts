@@ -1,3 +1,5 @@
+import { getSystemErrorMap } from 'node:util';
+
 /** What was asked for does not apply to this machine, or comes from an optional source that it lacks. */
 export class Absent extends Error {
   override name = 'Absent';
@@ -15,4 +17,10 @@ export function messageOf(error: unknown): string {
 /** The `code` of a system error, such as ENOENT. */
 export function codeOf(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+/** The system's own words for an error, without the path that Node adds. */
+export function reasonOf(error: unknown): string {
+  const errno = error instanceof Error && 'errno' in error ? Number(error.errno) : 0;
+  return getSystemErrorMap().get(errno)?.[1] ?? messageOf(error);
 }

@@ -1,7 +1,8 @@
 import type { Check } from '../../probes/check.ts';
 import { BadInput } from '../../probes/errors.ts';
 import { checks } from '../../probes/registry.ts';
-import { decodeText, readInput } from '../input.ts';
+import { readInput } from '../input.ts';
+import { decodeText } from '../../probes/text.ts';
 import { didYouMean } from '../nearest.ts';
 import type { Options } from '../options.ts';
 import { block } from '../render/text.ts';

@@ -6,7 +6,8 @@ import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/flig
 import { limits } from '../../probes/packet/limits.ts';
 import { type Model, modelOf } from '../../probes/packet/model.ts';
 import { EPHEMERAL_PORT, trace as tracePacket } from '../../probes/packet/trace.ts';
-import { decodeText, readInput } from '../input.ts';
+import { readInput } from '../input.ts';
+import { decodeText } from '../../probes/text.ts';
 import type { Options } from '../options.ts';
 import { print, toJson } from '../terminal.ts';
 import { traceReport, type TraceReport } from './trace-report.ts';

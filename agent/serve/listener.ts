@@ -3,8 +3,7 @@ import * as http from 'node:http';
 import * as https from 'node:https';
 import type { Duplex } from 'node:stream';
 import { withPort } from '../../probes/address.ts';
-import { BadInput } from '../../probes/errors.ts';
-import { reasonOf } from '../../probes/host/disk.ts';
+import { BadInput, reasonOf } from '../../probes/errors.ts';
 import type { Endpoint } from '../flags.ts';
 import type { KeyPair } from './credentials.ts';
 

@@ -3,7 +3,7 @@ import type { Problem } from '../finding.ts';
 import type { Format } from '../host/images/format.ts';
 import { cpuName, cpuOf, isKnownCpu, runs } from '../image/cpus.ts';
 import { identity } from '../node/basics.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { type PluginFile, pluginFiles } from './facts/plugin-files.ts';
 import { PODS_STUCK, some } from './wording.ts';

@@ -4,7 +4,7 @@ import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { addressPlan, liveAttachments } from './facts/address-plan.ts';
 import { configChoice } from './facts/config-in-use.ts';
 import { cniConfigs, type PodConfig } from './facts/configs.ts';

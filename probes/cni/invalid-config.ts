@@ -3,7 +3,7 @@ import { addressOf, bitsOf, canonical, familyOf, isCidr, networkOf, prefixOf } f
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { CniPlugin } from '../host/cni-config.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { mayBeStarting } from './facts/agents.ts';
 import { configChoice } from './facts/config-in-use.ts';
 import { type ConfigFile, cniConfigs } from './facts/configs.ts';

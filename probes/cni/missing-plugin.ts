@@ -1,6 +1,6 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { kubeletRuns, mayBeStarting } from './facts/agents.ts';
 import { agentOf, configInUse } from './facts/config-in-use.ts';

@@ -1,6 +1,6 @@
 import { defineCheck, skip } from '../check.ts';
 import { defineFact } from '../facts.ts';
-import { firstExisting } from '../node/kubelet.ts';
+import { firstExisting } from '../node/installation.ts';
 import { mayBeStarting } from './facts/agents.ts';
 import { agentOf, configInUse } from './facts/config-in-use.ts';
 import { withoutHostMount } from './facts/configs.ts';

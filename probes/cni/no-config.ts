@@ -1,7 +1,7 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import { ownNode } from '../node/cluster.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { isRecent, kubeletRuns, mayBeStarting } from './facts/agents.ts';
 import { type Configs, cniConfigs } from './facts/configs.ts';
 import { networkCondition } from './facts/runtime-settings.ts';

@@ -3,7 +3,8 @@ import type { Facts } from '../facts.ts';
 import type { Host } from '../host/host.ts';
 import { listeners, neighbours, processes } from '../node/basics.ts';
 import { nodePage, ownPods } from '../node/cluster.ts';
-import { distribution, kubeletSettings } from '../node/kubelet.ts';
+import { kubeletSettings } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import type { Surroundings } from './facts/surroundings.ts';
 import type { End, Flow, FlowKind } from './flow.ts';
 

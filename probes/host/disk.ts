@@ -1,8 +1,7 @@
 import { constants, type Dirent, type Stats } from 'node:fs';
 import { lstat, open, readdir, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { getSystemErrorMap } from 'node:util';
-import { codeOf, messageOf } from '../errors.ts';
+import { codeOf, reasonOf } from '../errors.ts';
 import { stopwatch, within } from './clock.ts';
 
 const TIMEOUT_SECONDS = 5;
@@ -29,12 +28,6 @@ export function once<T>(key: string, start: () => Promise<T>): Promise<T> {
 
 export function hasStuckRead(): boolean {
   return [...outstanding.values()].some(({ age }) => age() >= TIMEOUT_SECONDS);
-}
-
-/** The system's own words for an error, without the path that Node adds. */
-export function reasonOf(error: unknown): string {
-  const errno = error instanceof Error && 'errno' in error ? Number(error.errno) : 0;
-  return getSystemErrorMap().get(errno)?.[1] ?? messageOf(error);
 }
 
 type Part = 'whole' | 'head' | 'tail';

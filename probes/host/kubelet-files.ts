@@ -1,6 +1,7 @@
 import { parseAllDocuments } from 'yaml';
 import { z } from 'zod';
 import { messageOf } from '../errors.ts';
+import { decodeText } from '../text.ts';
 import type { Disk } from './disk.ts';
 import type { Process } from './processes.ts';
 import { keptFlags } from './processes.ts';
@@ -63,8 +64,7 @@ export function parseYamlFile<T>(path: string, text: string, schema: z.ZodType<T
 /** Go's YAML reader also takes UTF-16, which PowerShell writes, and a lone CR as a line end. */
 export async function readYamlText(disk: Disk, path: string): Promise<string | undefined> {
   const bytes = await disk.read(path);
-  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[bytes?.toString('hex', 0, 2) ?? ''];
-  return bytes && new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, '\n');
+  return bytes && decodeText(bytes).replace(/\r\n?/g, '\n');
 }
 
 export function kubeletFileSource({ disk }: Cycle): KubeletFileSource {

@@ -16,6 +16,9 @@ const LONG_DUMP_BYTES = 2 ** 18;
 /** Up to this size, nft gives a second opinion on a table of iptables-nft. */
 const SECOND_OPINION_LINES = 2000;
 
+/** A policy of DROP, or a rule that is neither in nor on the way to a chain of the kubelet or kube-proxy. */
+const NOT_KUBERNETES = /^(-A (?!KUBE-|.* -j KUBE-)|(:|-P )\S+ DROP)/m;
+
 const USES_SETS = /\{"(set|map|vmap)":|"right":"@/;
 
 const BASE_CHAINS_SECONDS = 300;
@@ -117,7 +120,7 @@ export class Firewall {
     return this.#once(`legacy ${family}`, async () => {
       const { signal, ownDisk } = this.#cycle;
       const names = (await ownDisk.text(`/proc/net/${family}_tables_names`))?.split('\n').filter(Boolean) ?? [];
-      if (names.length === 0) return new Map();
+      if (names.length === 0) return new Map<string, LegacyDump>();
       const { longDumps } = this.#memory;
       const dumps = await saveLegacy(signal, family, names, longDumps.has(family));
       if ([...dumps.values()].some(({ size }) => size >= LONG_DUMP_BYTES)) longDumps.add(family);
@@ -171,7 +174,7 @@ export class Firewall {
   async #iptables(name: TableName, { text, shared }: Dump): Promise<TableListing[]> {
     if (text === undefined) return this.#native(name);
     const own: TableListing = { store: 'iptables-nft', ...name, text };
-    const matters = /^(-A |(:|-P )\S+ DROP)/m.test(text) && !text.includes('-A KUBE-POSTROUTING ');
+    const matters = NOT_KUBERNETES.test(text) && !text.includes('-A KUBE-POSTROUTING ');
     if (!shared && !(matters && countLines(text) <= SECOND_OPINION_LINES)) return [own];
     const [native] = await this.#native(name);
     if (!native?.objects) return [];

@@ -4,7 +4,7 @@ import { unescape } from 'node:querystring';
 import pLimit from 'p-limit';
 import protobuf from 'protobufjs';
 import type { z } from 'zod';
-import { reasonOf } from './disk.ts';
+import { reasonOf } from '../errors.ts';
 
 const TIMEOUT_SECONDS = 5;
 const MAX_ANSWER_MIB = 16;

@@ -1,6 +1,6 @@
 import { defineCheck, skip } from '../check.ts';
 import { clock } from '../node/basics.ts';
-import { distribution } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import { clientCertificate as inUse } from './facts/certificates.ts';
 import { lapseOf, SET_THE_CLOCK, validityEvidence } from './validity.ts';
 

@@ -1,6 +1,7 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletConfigFiles, kubeletPresence } from '../node/kubelet.ts';
+import { kubeletConfigFiles } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 
 export const config = defineCheck({
   id: 'kubelet.config',

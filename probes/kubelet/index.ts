@@ -1,5 +1,6 @@
 import type { Area, Gauge, Outline } from '../check.ts';
-import { distribution, kubeletSettings } from '../node/kubelet.ts';
+import { kubeletSettings } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import { apiServer } from './api-server.ts';
 import { clientCertificate } from './client-certificate.ts';
 import { config } from './config.ts';

@@ -5,7 +5,8 @@ import type { Evidence, Problem } from '../finding.ts';
 import { flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
 import type { KubeletAnswer } from '../host/dial.ts';
 import { clock } from '../node/basics.ts';
-import { distribution, kubeletSettings } from '../node/kubelet.ts';
+import { kubeletSettings } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import { advertisedAddress, kubeletListener, selfProbe } from './facts/endpoint.ts';
 import { reconfigure, settingEvidence } from './reconfigure.ts';
 

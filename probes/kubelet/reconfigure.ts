@@ -1,6 +1,7 @@
 import type { Facts } from '../facts.ts';
 import type { Evidence, Remedy } from '../finding.ts';
-import { distribution, type Kubelet, kubeletSettings } from '../node/kubelet.ts';
+import { type Kubelet, kubeletSettings } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 
 const names = {

@@ -2,7 +2,7 @@ import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Remedy } from '../finding.ts';
 import { clock } from '../node/basics.ts';
-import { distribution } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { type ServingCertificate, servingCertificate as inUse } from './facts/certificates.ts';
 import { lapseOf, SET_THE_CLOCK, validityEvidence } from './validity.ts';

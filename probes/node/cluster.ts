@@ -4,7 +4,8 @@ import { defineFact, type Fact } from '../facts.ts';
 import type { ApiEndpointSlice, ApiNode, ApiService } from '../host/api-objects.ts';
 import type { Host } from '../host/host.ts';
 import { identity } from './basics.ts';
-import { kubeletPresence, kubeletSettings } from './kubelet.ts';
+import { kubeletSettings } from './kubelet.ts';
+import { kubeletPresence } from './installation.ts';
 
 const PEERS = 3;
 

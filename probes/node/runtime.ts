@@ -2,7 +2,8 @@ import { Absent } from '../errors.ts';
 import { defineFact } from '../facts.ts';
 import type { ListedSandbox, SandboxNetwork } from '../host/runtime-objects.ts';
 import { distributions } from './distributions.ts';
-import { distribution, kubeletPresence, kubeletSettings } from './kubelet.ts';
+import { kubeletSettings } from './kubelet.ts';
+import { distribution, kubeletPresence } from './installation.ts';
 
 export interface Runtime {
   /** `containerd`, `cri-o`, or `docker` for cri-dockerd. */

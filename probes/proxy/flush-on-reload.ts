@@ -1,6 +1,6 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { hostPortRules } from './facts/host-port-rules.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
 import { serviceRules } from './facts/service-rules.ts';

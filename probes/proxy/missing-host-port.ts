@@ -2,7 +2,7 @@ import { defineCheck, skip } from '../check.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { runtime } from '../node/runtime.ts';
 import { type Table, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';

@@ -1,7 +1,7 @@
 import { defineCheck, skip } from '../check.ts';
 import { some } from '../cni/wording.ts';
 import { clock } from '../node/basics.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { endpointDrift, type PortDrift } from './facts/endpoint-drift.ts';
 import { kubeProxyRestart } from './facts/kube-proxy.ts';
 import { serviceProxy } from './facts/service-proxy.ts';

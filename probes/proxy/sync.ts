@@ -4,7 +4,7 @@ import { isRecent, kubeletRuns } from '../cni/facts/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem, Remedy } from '../finding.ts';
 import { clock } from '../node/basics.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';
 import { missingModules, moduleNamedIn } from './facts/extensions.ts';

@@ -3,7 +3,7 @@ import { isRecent } from '../cni/facts/agents.ts';
 import { defineFact, type Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { nodePage } from '../node/cluster.ts';
-import { distribution } from '../node/kubelet.ts';
+import { distribution } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { flannelGaps } from './facts/flannel-gaps.ts';
 import { type FlannelPaths, flannelPaths, type Gap } from './facts/flannel-paths.ts';

@@ -2,7 +2,7 @@ import { defineCheck } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { processes } from '../node/basics.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { sysctlName } from '../packet/branch.ts';
 import { aliasesOf, atBoot, gives, liveEvidence, persist, placeOf } from './change.ts';
 import { type Assignment, bootSysctls } from './facts/boot.ts';

@@ -4,7 +4,7 @@ import type { Evidence, Problem } from '../finding.ts';
 import { tracedFlows } from '../firewall/facts/traced-flows.ts';
 import type { Failure } from '../firewall/flow.ts';
 import { describeBlockage } from '../firewall/impact.ts';
-import { kubeletPresence } from '../node/kubelet.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { sysctlName } from '../packet/branch.ts';
 import { advise, atBoot, type Change, persist } from './change.ts';
 import { liveSysctls } from './facts/live.ts';

@@ -11,17 +11,22 @@ export const env = {
   NODE_OPTIONS: /NODE_OPTIONS=("[^"]*"|\S+)/.exec(readFileSync('Dockerfile', 'utf8'))[1].replaceAll('"', ''),
 };
 
-export const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 
-/** The median CPU seconds of three runs, and the peak MiB of the largest single process. */
+/** The CPU seconds of one run, and the peak MiB of its largest single process. */
 export async function timed(where, command) {
-  const runs = [];
-  for (let count = 0; count < 3; count++) {
-    const { stderr } = await where.start(['/usr/bin/time', '-f', '%U %S %M', ...command], { env, stdout: 'ignore' });
-    const [user, system, kib] = stderr.split('\n').at(-1).split(' ').map(Number);
-    runs.push({ cpu: user + system, mib: kib / 1024 });
+  const { stderr } = await where.start(['/usr/bin/time', '-f', '%U %S %M', ...command], { env, stdout: 'ignore' });
+  const [user, system, kib] = stderr.split('\n').at(-1).split(' ').map(Number);
+  return { cpu: user + system, mib: kib / 1024 };
+}
+
+/** Takes the measures in turns, so that the machine's moods fall on all alike. Gives median CPU and peak memory. */
+export async function inTurns(rounds, ...measures) {
+  const runs = measures.map(() => []);
+  for (let round = 0; round < rounds; round++) {
+    for (const [index, measure] of measures.entries()) runs[index].push(await measure());
   }
-  return { cpu: median(runs.map(({ cpu }) => cpu)), mib: Math.max(...runs.map(({ mib }) => mib)) };
+  return runs.map((all) => ({ cpu: median(all.map(({ cpu }) => cpu)), mib: Math.max(...all.map(({ mib }) => mib)) }));
 }
 
 export const timedCheck = (where, ...args) => timed(where, [...nodenetCommand, 'check', ...args]);
@@ -67,16 +72,21 @@ export async function watch(where) {
     pid,
     get,
     cycles,
-    /** Per cycle, after two to warm up. The interval must be well over a second. */
-    async steady(count) {
-      await cycles(2);
-      const [cpu, start] = [cpuSeconds(pid), performance.now()];
-      let mib = 0;
-      const sampler = setInterval(() => (mib = Math.max(mib, treeMib(pid))), SAMPLE_MS);
+    /** The CPU time of a cycle. The interval must be well over a second. */
+    async cpu(count) {
+      await cycles(1);
+      const [before, start] = [cpuSeconds(pid), performance.now()];
+      await cycles(count);
+      const used = cpuSeconds(pid) - before;
+      return { cpu: used / count, millicores: (1e6 * used) / (performance.now() - start) };
+    },
+    /** The peak over some cycles. Sampling slows the agent, so it is never done while CPU time is measured. */
+    async mib(count) {
+      let peak = 0;
+      const sampler = setInterval(() => (peak = Math.max(peak, treeMib(pid))), SAMPLE_MS);
       await cycles(count);
       clearInterval(sampler);
-      const used = cpuSeconds(pid) - cpu;
-      return { cpu: used / count, millicores: (1e6 * used) / (performance.now() - start), mib };
+      return peak;
     },
     async stop() {
       process.kill(Number(pid));

@@ -41,7 +41,8 @@ export async function ordinary(t) {
   const requests = async () => Number(await cluster.controlPlane.sh(`wc -l <${folder}/audit.log`));
   await agent.cycles(1);
   const before = await requests();
-  const { millicores, mib } = await agent.steady(CYCLES - 2);
+  const { millicores } = await agent.cpu(CYCLES - 4);
+  const mib = await agent.mib(3);
   const made = await cluster.controlPlane.sh(`tail -n +${before + 1} ${folder}/audit.log`);
   const report = JSON.parse(await agent.get('/findings'));
   if (report.status !== 'ok') throw new Error(troubles(report).join('\n'));

@@ -4,14 +4,14 @@ import { base, ociArchive } from '../image/images.ts';
 import { scratch, writeTree } from '../lab/host.ts';
 import { namespace, nodenetCommand } from '../lab/namespace.ts';
 import { nodeWithServices, proveSight, times } from './loads.ts';
-import { timed, timedCheck } from './measure.ts';
+import { inTurns, timed, timedCheck } from './measure.ts';
 
-/** One pass on a node with a hundred Services, after `grow` has added to it. */
+/** Gives the measure of one pass on a node with a hundred Services, after `grow` has added to it. */
 const grown = (grow) => async (t, count) => {
   const lab = await nodeWithServices(t, 'iptables-nft', grow ? 100 : count);
   await grow?.(lab, count);
   await proveSight(lab);
-  return timedCheck(lab.node, '--host-root', lab.root);
+  return () => timedCheck(lab.node, '--host-root', lab.root);
 };
 
 const batch = (line) =>
@@ -40,7 +40,7 @@ async function images(t, count) {
   writeFileSync(archive, await ociArchive(times(count, image), 'gzip'));
   const where = await namespace(t);
   if ((await where.nodenet(['image', archive])).exitCode !== 1) throw new Error('the planted fault was not found');
-  return timed(where, [...nodenetCommand, 'image', archive]);
+  return () => timed(where, [...nodenetCommand, 'image', archive]);
 }
 
 const loads = {
@@ -54,8 +54,8 @@ const loads = {
 /** One whole pass at some size, and at ten times that. */
 export async function scaling(t) {
   const figures = {};
-  for (const [name, [count, measure]] of Object.entries(loads)) {
-    const [small, large] = [await measure(t, count), await measure(t, count * 10)];
+  for (const [name, [count, stage]] of Object.entries(loads)) {
+    const [small, large] = await inTurns(3, await stage(t, count), await stage(t, count * 10));
     figures[`${count} → ${count * 10} ${name}`] =
       `CPU ${(large.cpu / small.cpu).toFixed(1)}×, memory ${(large.mib / small.mib).toFixed(1)}×`;
   }

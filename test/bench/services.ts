@@ -1,16 +1,20 @@
 import { eventually } from '../lab/namespace.ts';
 import { nodeWithServices, proveSight } from './loads.ts';
-import { serve, timed, timedCheck } from './measure.ts';
+import { inTurns, serve, timed, timedCheck } from './measure.ts';
 
 const cost = ({ cpu, mib }) => `${cpu.toFixed(2)} s, ${mib.toFixed(0)} MiB`;
 
 /** One pass and a steady cycle, beside one dump by the firewall's own tool. */
 async function against(lab, dump) {
   await proveSight(lab);
-  const tool = await timed(lab.node, dump.split(' '));
-  const pass = await timedCheck(lab.node, '--host-root', lab.root);
-  const agent = await serve(lab, '4s');
-  const cycle = await agent.steady(5);
+  const [tool, pass] = await inTurns(
+    5,
+    () => timed(lab.node, dump.split(' ')),
+    () => timedCheck(lab.node, '--host-root', lab.root),
+  );
+  const agent = await serve(lab, '2s');
+  const mib = await agent.mib(6);
+  const cycle = { ...(await agent.cpu(10)), mib };
   await agent.stop();
   const ratio = ({ cpu }) => `${(cpu / tool.cpu).toFixed(2)}×`;
   return {

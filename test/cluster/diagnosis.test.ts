@@ -4,6 +4,7 @@ import { needsImage } from '../lab/cluster/agent-image.ts';
 import { deployAgents, faults, INTERVAL_SECONDS, startClusterWithImage, troubles } from '../lab/cluster/agents.ts';
 import * as incidents from '../lab/incidents.ts';
 import { eventually } from '../lab/namespace.ts';
+import { large } from '../packet/large-tables.ts';
 
 const timeout = 1_200_000;
 t.setTimeout(timeout);
@@ -197,6 +198,17 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
     await undo();
     await agents.conditionWith(node1, { status: 'False' });
     await allHealthy();
+  });
+
+  await scenario("reads large tables with the image's own tools, which are newer than the machine's", async (t) => {
+    const exec = ['--namespace=nodenet', 'exec', '--stdin', (await agents.pod(node1)).metadata.name, '--'];
+    for (const [store, [load, input]] of Object.entries(large)) {
+      const script = `${load}; ip link add eth0 up type veth peer name far; ip link set far up
+        ip address add 192.0.2.10/24 dev eth0; ip route add default via 192.0.2.1
+        nodenet trace -o json --src 192.0.2.9 --in eth0 --dst 10.96.4.0 --dport 80`;
+      const trace = JSON.parse(await cluster.kubectl([...exec, 'unshare', '--net', 'sh', '-ec', script], { input }));
+      t.equal(trace.packet.dst, '10.244.4.0', store);
+    }
   });
 
   await scenario('left Events, and was never restarted', async (t) => {

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { scratch, writeTree } from '../lab/host.ts';
 import { namespace, needsRoot, nodenet } from '../lab/namespace.ts';
+import { large } from './large-tables.ts';
 
 t.setTimeout(900_000);
 const options = { skip: needsRoot('iptables-legacy', 'iptables-nft', 'nft', 'ipset'), timeout: 900_000 };
@@ -104,43 +105,6 @@ await t.test(
     t.match(withoutNftables, { exitCode: 0, stdout: /Tables: iptables-legacy filter\n[^]*\nVerdict: drop/ });
   },
 );
-
-const services = Array.from({ length: 1100 }, (_, n) => ({
-  n,
-  ip: `10.96.${n >> 8}.${n & 255}`,
-  pod: `10.244.${n >> 8}.${n & 255}`,
-}));
-const natTable = [
-  '*nat',
-  ':KUBE-SERVICES -',
-  ...services.map(({ n }) => `:KUBE-SVC-${n} -`),
-  '-A PREROUTING -j KUBE-SERVICES',
-]
-  .concat(
-    services.flatMap(({ n, ip, pod }) => [
-      ...[81, 80].map(
-        (port) =>
-          `-A KUBE-SERVICES -d ${ip} -p tcp -m comment --comment "s/${n} cluster IP" -m tcp --dport ${port} -j KUBE-SVC-${port === 80 ? n : 0}`,
-      ),
-      `-A KUBE-SVC-${n} -j DNAT --to-destination ${pod}`,
-    ]),
-    'COMMIT\n',
-  )
-  .join('\n');
-const large = {
-  'iptables-nft': ['iptables-nft-restore', natTable],
-  'iptables-legacy': ['iptables-legacy-restore', natTable],
-  nftables: [
-    'nft -f -',
-    `table ip kube-proxy {
-      set cluster-ips { type ipv4_addr; }
-      ${services.map(({ n, pod }) => `chain service-${n} { dnat to numgen random mod 1 map { 0 : ${pod} }; }`).join('\n')}
-      map service-ips { type ipv4_addr : verdict; elements = { ${services.map(({ n, ip }) => `${ip} : goto service-${n}`)} }; }
-      chain services { ip daddr vmap @service-ips; }
-      chain nat-prerouting { type nat hook prerouting priority -100; jump services; }
-    }\n`,
-  ],
-};
 
 for (const [store, [load, input]] of Object.entries(large)) {
   await t.test(`a large ${store} table is read by chain, and whole for a snapshot`, options, async (t) => {

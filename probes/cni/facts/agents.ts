@@ -2,7 +2,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import type { Process } from '../../host/processes.ts';
 import { clock, processes } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
-import { kubeletPresence } from '../../node/kubelet.ts';
+import { kubeletPresence } from '../../node/installation.ts';
 import { sandboxes } from '../../node/runtime.ts';
 import type { Agent } from '../networks.ts';
 

@@ -3,7 +3,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import type { Evidence } from '../../finding.ts';
 import type { Host } from '../../host/host.ts';
 import { links } from '../../node/basics.ts';
-import { firstExisting, kubeletPresence } from '../../node/kubelet.ts';
+import { firstExisting, kubeletPresence } from '../../node/installation.ts';
 import { type Agent, multusDaemon, nodenameFileOf, subnetFileOf } from '../networks.ts';
 import { mayBeStarting, signsOf } from './agents.ts';
 import { cniConfigs, type PodConfig } from './configs.ts';

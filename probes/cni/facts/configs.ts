@@ -5,7 +5,7 @@ import type { CniConfig, CniConfigFile, CniPlugin } from '../../host/cni-config.
 import type { DirectoryEntry } from '../../host/files.ts';
 import type { Host } from '../../host/host.ts';
 import { distributions } from '../../node/distributions.ts';
-import { firstExisting } from '../../node/kubelet.ts';
+import { firstExisting } from '../../node/installation.ts';
 import { isStock, type Network, networkOfConfig } from '../networks.ts';
 import { type RuntimeSettings, runtimeSettings } from './runtime-settings.ts';
 

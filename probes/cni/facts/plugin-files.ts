@@ -3,7 +3,7 @@ import type { FileStatus } from '../../host/files.ts';
 import type { Host } from '../../host/host.ts';
 import type { Format } from '../../host/images/format.ts';
 import { distributions } from '../../node/distributions.ts';
-import { firstExisting } from '../../node/kubelet.ts';
+import { firstExisting } from '../../node/installation.ts';
 import { configChoice } from './config-in-use.ts';
 import { type ConfigFile, cniConfigs } from './configs.ts';
 

@@ -3,7 +3,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/links.ts';
 import { hostProcesses } from '../../node/basics.ts';
 import { ownNode } from '../../node/cluster.ts';
-import { distribution, kubeletPresence } from '../../node/kubelet.ts';
+import { distribution, kubeletPresence } from '../../node/installation.ts';
 import type { Dataplane } from '../networks.ts';
 import { addressPlan } from './address-plan.ts';
 import { configInUse } from './config-in-use.ts';

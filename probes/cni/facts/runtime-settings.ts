@@ -7,7 +7,8 @@ import type { RuntimeStatus } from '../../host/runtime-objects.ts';
 import { hostProcesses } from '../../node/basics.ts';
 import { defaultDistribution } from '../../node/distributions.ts';
 import { ownNode } from '../../node/cluster.ts';
-import { distribution, firstExisting, kubeletSettings } from '../../node/kubelet.ts';
+import { kubeletSettings } from '../../node/kubelet.ts';
+import { distribution, firstExisting } from '../../node/installation.ts';
 import { runtimeStatus } from '../../node/runtime.ts';
 
 const MAX_IMPORTS = 100;

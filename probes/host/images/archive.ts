@@ -1,7 +1,6 @@
 import { basename } from 'node:path';
 import { z } from 'zod';
-import { BadInput } from '../../errors.ts';
-import { reasonOf } from '../disk.ts';
+import { BadInput, reasonOf } from '../../errors.ts';
 import { type Blobs, readBlobs } from './archive-blobs.ts';
 import { type ImageConfig, imageConfig } from './config.ts';
 import { MAX_LAYERS, MergedImage } from './merged.ts';

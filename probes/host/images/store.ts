@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { basename, dirname } from 'node:path/posix';
 import { z } from 'zod';
-import { Absent } from '../../errors.ts';
-import { type Disk, reasonOf } from '../disk.ts';
+import { Absent, reasonOf } from '../../errors.ts';
+import { type Disk } from '../disk.ts';
 import { batched } from './batch.ts';
 import { type Bolt, queryBolt } from './bolt.ts';
 import { MAX_LAYERS } from './merged.ts';

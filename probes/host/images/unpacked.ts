@@ -1,8 +1,8 @@
 import type { Stats } from 'node:fs';
 import { lstat, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path/posix';
-import { codeOf } from '../../errors.ts';
-import { once, reasonOf } from '../disk.ts';
+import { codeOf, reasonOf } from '../../errors.ts';
+import { once } from '../disk.ts';
 import type { Cycle } from '../source.ts';
 import { readFormat } from './format.ts';
 import { type Layer, type LayerEntry, MergedImage } from './merged.ts';

@@ -2,7 +2,7 @@ import { defineFact } from '../../facts.ts';
 import type { Evidence } from '../../finding.ts';
 import { hostProcesses } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
-import { distribution, kubeletPresence } from '../../node/kubelet.ts';
+import { distribution, kubeletPresence } from '../../node/installation.ts';
 import { proxyModes } from './service-set.ts';
 
 export const kubeProxyProcess = defineFact(async (_, facts) =>

@@ -2,7 +2,7 @@ import { defineFact } from '../../facts.ts';
 import type { Evidence } from '../../finding.ts';
 import type { Host } from '../../host/host.ts';
 import { hostProcesses } from '../../node/basics.ts';
-import { firstExisting } from '../../node/kubelet.ts';
+import { firstExisting } from '../../node/installation.ts';
 
 /** A firewall service that removes others' rules along with its own when it is reloaded. */
 export interface Flusher {

@@ -1,7 +1,7 @@
 import { families, familyOf, isLoopback, addressOf } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import { links } from '../../node/basics.ts';
-import { kubeletPresence } from '../../node/kubelet.ts';
+import { kubeletPresence } from '../../node/installation.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { type Rule, sameTable, type Table } from '../../packet/rule.ts';
 

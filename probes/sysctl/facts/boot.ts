@@ -1,6 +1,6 @@
 import picomatch from 'picomatch';
 import { defineFact } from '../../facts.ts';
-import { firstExisting } from '../../node/kubelet.ts';
+import { firstExisting } from '../../node/installation.ts';
 import { pathOf } from '../key.ts';
 import { dropIns, type Line, linesOf, strip } from './drop-ins.ts';
 
