@@ -1,10 +1,11 @@
+import { isatty } from 'node:tty';
 import picocolors from 'picocolors';
 import { BadInput, codeOf } from '../probes/errors.ts';
 
 const { NO_COLOR, FORCE_COLOR, TERM } = process.env;
 
 export const colour = picocolors.createColors(
-  FORCE_COLOR ? FORCE_COLOR !== '0' : !NO_COLOR && process.stdout.isTTY && TERM !== 'dumb',
+  FORCE_COLOR ? FORCE_COLOR !== '0' : !NO_COLOR && isatty(1) && TERM !== 'dumb',
 );
 
 // Control characters, and the marks that make text show in another order than it runs.

@@ -53,6 +53,8 @@ export const blockedFlow = defineCheck({
     'dial tcp …:10250: i/o timeout',
     'error dialing backend: dial tcp …:10250: getsockopt: connection timed out',
     'error dialing backend: dial tcp …:10250: connect: connection timed out',
+    'error dialing backend: dial tcp …:10250: i/o timeout',
+    'error dialing backend: dial tcp …:10250: connect: no route to host',
     'BIRD is not ready: BGP not established',
     'filter_FWD_…_REJECT',
     'filter_IN_…_REJECT',

@@ -129,6 +129,10 @@ export class ApiClient {
     if (answer.status === 429 || answer.status >= 500)
       throw this.#backOff(resource, new ApiRefusal(answer), answer.retryAfter);
     this.#waits.delete(resource);
+    // A pod of `kubectl debug` is given this account's token, though nobody meant it to use the API.
+    if (answer.status === 403 && /system:serviceaccount:[\w-]+:default\\"/.test(answer.body)) {
+      throw new Absent('the default ServiceAccount has no rights at the API server');
+    }
     if (answer.status >= 300) throw new ApiRefusal(answer);
     const parsed = schema.safeParse(parseJson(answer.body));
     if (!parsed.success) throw new Error(`the API server's answer to ${resource} is not understood`);

@@ -7,6 +7,7 @@ import type { KubeletAnswer } from '../host/dial.ts';
 import { clock } from '../node/basics.ts';
 import { kubeletSettings } from '../node/kubelet.ts';
 import { distribution } from '../node/installation.ts';
+import { wayOut } from './way-out.ts';
 import { advertisedAddress, kubeletListener, selfProbe } from './facts/endpoint.ts';
 import { reconfigure, settingEvidence } from './reconfigure.ts';
 
@@ -77,7 +78,7 @@ function noAnswer(port: number, { connectSeconds, failure }: KubeletAnswer, prob
     remedy: {
       text:
         `See who holds the port and whether its queue is full: ss -ltnp 'sport = :${port}'. ` +
-        (connected ? 'Stop another program; restart a kubelet that hangs.' : 'Else a rule drops loopback traffic.'),
+        'Stop another program; restart a kubelet that hangs.',
     },
     explainedBy: connected ? [] : [{ check: 'firewall.blocked-flow' }, { check: 'conntrack.table-full' }],
     probed: true,
@@ -108,6 +109,7 @@ export const port = defineCheck({
   quietOn: [
     'A custom port',
     'An answer of 401, 403 or 404, which proves that the kubelet is reachable',
+    'A firewall that opens the port to the control plane only, and so not to this node itself',
     "A kubelet bound to the node's own address",
     'A kubelet on loopback where a tunnel ends there, as in k3s and RKE2',
   ],
@@ -134,7 +136,16 @@ export const port = defineCheck({
     if (answer?.failure === undefined || answer.failure === 'tls: internal error') {
       return { passed: `the kubelet listens on ${bound}; ${way.text}` };
     }
-    if (way.blocked && answer.connectSeconds === undefined) return { passed: `the kubelet listens, but ${way.text}` };
+    if (answer.connectSeconds === undefined) {
+      if (way.blocked) return { passed: `the kubelet listens, but ${way.text}` };
+      // A port that is open to the control plane alone is closed to this probe too, and that harms nothing.
+      const stop = await wayOut(facts, { dst: answer.address, protocol: 'tcp', dport: port });
+      if (typeof stop !== 'string') {
+        return {
+          passed: `the kubelet listens on ${bound}, and was not asked because ${stop.source} stops the node's own calls`,
+        };
+      }
+    }
     return [noAnswer(port, answer, { source: `GET https://${withPort(answer.address, port)}/`, text: answer.failure })];
   },
 });

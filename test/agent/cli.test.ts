@@ -97,7 +97,7 @@ t.test('help, version, colour and --only', async (t) => {
   t.match(await nodenet(['--version']), { exitCode: 0, stdout: JSON.parse(readFileSync('package.json')).version });
   t.match(await nodenet(['serve', '--help']), { exitCode: 0, stdout: /--listen[^]*--host-root/ });
   const args = ['check', '--from', example('firewall-reject')];
-  t.notMatch((await nodenet(args)).stdout, '\x1b[');
+  t.notMatch((await nodenet(args, { env: { CI: 'true' } })).stdout, '\x1b[');
   const onTerminal = await execa('script', ['-qec', [...nodenetCommand, ...args].join(' '), '/dev/null'], {
     reject: false,
     env: { TERM: 'xterm', NO_COLOR: '' },

@@ -17,6 +17,7 @@ const errors = [
   ['no route to host', 'firewall.blocked-flow'],
   ['10250: no route to host', 'firewall.blocked-flow'],
   ['error dialing backend: dial tcp 10.240.0.4:10250: getsockopt: connection timed out', 'firewall.blocked-flow'],
+  ['error dialing backend: dial tcp 10.240.0.4:10250: i/o timeout', 'firewall.blocked-flow'],
   ['error dialing backend: dial tcp 10.240.0.4:10250: connect: connection refused', 'kubelet.port'],
   ['filter_FWD_public_REJECT: IN=flannel.1 OUT=cni0', 'firewall.blocked-flow'],
   ['[UFW BLOCK] IN=cali12ab OUT= SRC=10.1.0.3', 'firewall.blocked-flow'],

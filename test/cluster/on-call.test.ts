@@ -73,7 +73,7 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
 
   await step('a stock firewall rejects pods', async (t) => {
     const undo = await rejectForwarding(node1);
-    const dial = () => pod.sh('nc -w 5 10.96.0.1:443 </dev/null || wget -T 5 -O /dev/null http://10.96.0.1:443/');
+    const dial = () => pod.sh('nc -w 5 10.96.0.1 443 </dev/null');
     await follow(t, (await dial()).stderr, 'firewall.blocked-flow', node1);
     t.equal((await dial()).exitCode, 0);
     await allWell();
@@ -107,6 +107,8 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
     async (t) => {
       const undo = await closeInput(node2);
       await agents.conditionWith(node2, { status: 'True' });
+      // The API server keeps its connection to the agent for a while, and an established one still gets in.
+      await node2.sh('conntrack -D -p tcp --dport 20260 || true');
       const { stdout, exitCode } = await nodenet('cluster', 'node2', '--timeout', '3s');
       t.match({ stdout, exitCode }, { exitCode: 1, stdout: /node2: CRITICAL[^]*INPUT[^]*agent +unreachable/ });
       await node2.sh(under('run', stdout));

@@ -41,8 +41,11 @@ t.test('kube-proxy and hostPorts on the real cluster', { skip: needsCluster(), t
 
     const entry = `-I CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: \\"lab\\" id: \\"${'d'.repeat(64)}\\"" --dport 8088 -j CNI-DN-OLD`;
     await node1.exec(['iptables-restore', '--noflush'], { input: `*nat\n${oldRules}\n${entry}\nCOMMIT\n` });
-    t.notOk(await answers());
-    const stale = await findings(node1);
+    // The old pod outlives its deletion for a moment.
+    await eventually('the hostPort to go dead', async () => !(await answers()));
+    const stale = await eventually('a finding', async () =>
+      ((found) => found.length > 0 && found)(await findings(node1)),
+    );
     t.match(stale, { length: 1, 0: { check: 'proxy.stale-host-port', severity: 'critical' } });
     await node1.sh(stale[0].remedy.commands.join('\n'));
     t.ok(await answers(), 'the remedy works');

@@ -57,6 +57,13 @@ t.test('without credentials the API is absent, and nothing is dialled', async (t
   t.same(seen, []);
 });
 
+t.test("a refusal is an error, but for a namespace's default account, which is as good as none", async (t) => {
+  for (const [user, name] of Object.entries({ 'default:default': 'Absent', 'default:nodenet': 'Error' })) {
+    const { client } = await apiServer(t, () => [403, { message: `User "system:serviceaccount:${user}" cannot get` }]);
+    await t.rejects(ping(client), { name });
+  }
+});
+
 t.test('a rotated token is used at once', async (t) => {
   const { client, seen } = await apiServer(t, () => [200, {}]);
   await ping(client);

@@ -67,6 +67,12 @@ t.test('tells nothing listening, a wrong address, a firewall and a block elsewhe
   );
   t.match(blocked.reason, /this node stops the control plane's packets/);
 
+  await lab.node.sh(blocked.findings[0].remedy.commands.join('\n'));
+  t.equal(await lab.controlPlane.sh(`curl -sk -o /dev/null -w '%{http_code}' https://${lab.ip.node}:10250/`), '404');
+  const mended = await look(lab);
+  t.same(mended.findings, [], "the rule still drops the node's own probe, which is no fault");
+  t.match(mended.reason, /filter\/INPUT rule \d+ stops the node's own calls/);
+
   await lab.node.sh('iptables -D INPUT -p tcp --dport 10250 -j DROP');
   await lab.controlPlane.sh('iptables -A OUTPUT -p tcp --dport 10250 -j DROP');
   t.equal(await call(), 'timeout');
