@@ -16,7 +16,7 @@ if (files.length === 0) throw new Error(`no test file is under ${wanted.join(', 
 
 const output = new PassThrough();
 t.pipe(output);
-const routine = /^\s*$|^\s*(# Subtest|1\.\.\d+$|TAP version)|^\s+ok (?!.*# SKIP)/;
+const routine = /^\s*$|^\s*(# Subtest|# time=|1\.\.\d+$|TAP version)|^\s+ok (?!.*# SKIP)/;
 createInterface({ input: output }).on('line', (line) => routine.test(line) || console.log(line));
 
 // Cluster tests take longest, so they start first.

@@ -86,8 +86,8 @@ await t.test(
 
     // Stand-ins for tools that misbehave.
     const broken = [
-      ['iptables-legacy-save', 'true', /did not print the filter table/],
-      ['iptables-legacy-save', "printf '*filter\\n:INPUT ACCEPT [0:0]\\n'", /ends in the middle of the filter table/],
+      ['iptables-legacy-save', 'true', /did not print the whole filter table/],
+      ['iptables-legacy-save', "printf '*filter\\n:INPUT ACCEPT [0:0]\\n'", /did not print the whole filter table/],
       ['iptables-nft-save', 'echo hello', /printed something other than rules/],
       ['iptables-nft-save', 'echo "Warning: Extension mark revision 9 not supported" >&2', /could not show every rule/],
       ['nft', 'echo hello', /other than a list of tables/],
