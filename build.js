@@ -2,6 +2,19 @@
 import { rmSync } from 'node:fs';
 import { build } from 'esbuild';
 
+// Importing one of Node's modules loads all its lazy parts too, such as the whole of undici. Requiring it does not.
+const requireBuiltins = {
+  name: 'require-builtins',
+  setup(bundler) {
+    bundler.onResolve({ filter: /^node:/ }, ({ path, kind }) =>
+      kind === 'require-call' ? undefined : { path, namespace: 'builtin' },
+    );
+    bundler.onLoad({ filter: /./, namespace: 'builtin' }, ({ path }) => ({
+      contents: `module.exports = require('${path}');`,
+    }));
+  },
+};
+
 rmSync('dist', { recursive: true, force: true });
 await build({
   entryPoints: ['agent/main.ts', 'agent/kubectl-plugin.ts'],
@@ -12,6 +25,7 @@ await build({
   target: 'node20',
   format: 'esm',
   minifyWhitespace: true,
+  plugins: [requireBuiltins],
   // The CommonJS dependencies ask for Node's own modules with require.
   banner: {
     js: "import { createRequire as requireFrom } from 'node:module'; const require = requireFrom(import.meta.url);",

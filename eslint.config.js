@@ -4,7 +4,7 @@ import ts from 'typescript-eslint';
 
 const agent = { regex: '/agent/', message: 'probes/ never imports agent/.' };
 const io = {
-  regex: '^(execa|systeminformation|@grpc/.*|node:(fs|child_process|net|dgram|dns|tls|http|https|http2|os)(/.*)?)$',
+  regex: '^(execa|systeminformation.*|node:(fs|child_process|net|dgram|dns|tls|http|https|http2|os)(/.*)?)$',
   message: 'Only probes/host/ touches files, child processes and sockets.',
 };
 const findings = { regex: '/(check|facts|finding)\\.ts$', message: 'Checks and facts are built on this layer.' };

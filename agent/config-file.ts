@@ -1,5 +1,5 @@
 import { Document, isMap, isNode, isScalar, LineCounter, parseAllDocuments } from 'yaml';
-import { z } from 'zod';
+import * as z from 'zod';
 import { isAddress } from '../probes/address.ts';
 import { BadInput, messageOf } from '../probes/errors.ts';
 import { checks } from '../probes/registry.ts';

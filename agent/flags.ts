@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { isAddress } from '../probes/address.ts';
 
 export const PORT = 20260;

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { severities } from '../probes/finding.ts';
 
 const time = z.iso.datetime();

@@ -1,6 +1,6 @@
 import { open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { gunzipSync, gzipSync } from 'node:zlib';
-import { z } from 'zod';
+import * as z from 'zod';
 import { BadInput, codeOf, reasonOf } from '../probes/errors.ts';
 import { recording } from '../probes/host/recording.ts';
 import { readInput } from './input.ts';

@@ -1,5 +1,5 @@
 import { createRequire } from 'node:module';
-import { z } from 'zod';
+import * as z from 'zod';
 
 // The package's own name resolves from the source and from the build alike.
 export const { version } = z

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { BadInput } from '../../probes/errors.ts';
 import { CONDITION_TYPE, type Verdict } from '../condition.ts';
 import type { Kubectl } from './kubectl.ts';

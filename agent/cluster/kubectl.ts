@@ -4,7 +4,7 @@ import { get, type IncomingMessage } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { execa } from 'execa';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { BadInput } from '../../probes/errors.ts';
 import { within } from '../../probes/host/clock.ts';
 import type { Options } from '../options.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { codeOf, messageOf } from '../../probes/errors.ts';
 import { CONDITION_EXPIRY_SECONDS, statusOf } from '../condition.ts';
 import { type Report, reportSchema, type Status, statuses } from '../report.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { ApiClient } from '../../probes/host/api-client.ts';
 import { stopwatch } from '../../probes/host/clock.ts';
 import { CONDITION_TYPE, HEARTBEAT_SECONDS, camelCase, type Verdict, verdictOf } from '../condition.ts';

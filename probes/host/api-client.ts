@@ -1,5 +1,5 @@
 import { request } from 'node:https';
-import { z } from 'zod';
+import * as z from 'zod';
 import { isAddress, withPort } from '../address.ts';
 import { Absent, codeOf, messageOf } from '../errors.ts';
 import { refuseMetadata } from './dial-guard.ts';

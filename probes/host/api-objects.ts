@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { programOf } from './images/config.ts';
 
 // The API server's objects, cut down to the fields that checks use.

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { withPort } from '../address.ts';
 import { type ApiClient, ApiRefusal, serviceFromEnvironment } from './api-client.ts';
 import {

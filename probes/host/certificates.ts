@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { dirname, resolve } from 'node:path/posix';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseYamlFile, readYamlText } from './kubelet-files.ts';
 import type { Cycle } from './source.ts';
 

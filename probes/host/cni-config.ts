@@ -1,5 +1,5 @@
 // CNI configs, read as libcni and the plugins read them, and cut down to the keys that checks use.
-import { z } from 'zod';
+import * as z from 'zod';
 import { isAddress, isCidr } from '../address.ts';
 
 export interface CniRange {

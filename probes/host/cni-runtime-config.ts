@@ -1,5 +1,5 @@
 // The runtimes' TOML configs, cut down to their CNI settings: the rest can hold registry passwords.
-import { z } from 'zod';
+import * as z from 'zod';
 
 export interface CniSettings {
   configDir?: string;

@@ -1,5 +1,5 @@
 // What the runtime and the plugins leave on disk, cut down: a cached result embeds the whole config.
-import { z } from 'zod';
+import * as z from 'zod';
 import { addressOf, canonical, isCidr } from '../address.ts';
 import { struct } from './cni-config.ts';
 

@@ -20,7 +20,7 @@ export interface IdentitySource {
 type Hardware = Pick<Identity, 'hardware' | 'virtual'>;
 
 async function readHardware(): Promise<Hardware> {
-  const { system } = await import('systeminformation');
+  const { system } = await import('systeminformation/linux');
   const { manufacturer, model, virtual } = await system();
   // With no maker in the firmware the model is a placeholder, and under Docker it describes the container.
   const known = manufacturer !== '' && model !== 'Docker Container';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Cycle } from './source.ts';
 import { runJsonTool } from './tool.ts';
 

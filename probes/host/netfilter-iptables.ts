@@ -8,6 +8,8 @@ export interface Dump {
   shared: boolean;
 }
 
+export const BUILT_IN = ['PREROUTING', 'INPUT', 'FORWARD', 'OUTPUT', 'POSTROUTING'];
+
 export const programOf = (family: string, backend: 'legacy' | 'nft'): string =>
   `${family === 'ip6' ? 'ip6tables' : 'iptables'}-${backend}`;
 

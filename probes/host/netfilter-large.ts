@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Nft, TableName } from './netfilter-nft.ts';
 
 const MAX_BATCH = 300;

@@ -1,7 +1,8 @@
-import { outputOf, programOf, rulesIn } from './netfilter-iptables.ts';
+import { BUILT_IN, outputOf, programOf, rulesIn } from './netfilter-iptables.ts';
 import { ToolError } from './tool.ts';
 
 const NEWLINE = 0x0a;
+const builtInPrefixes = BUILT_IN.map((name) => Buffer.from(`-A ${name} `));
 
 /** One table of iptables-legacy-save, kept as bytes so that only the chains that are asked for are ever decoded. */
 export class LegacyDump {
@@ -9,6 +10,7 @@ export class LegacyDump {
   readonly #bytes: Buffer;
   /** The chains are declared first. From here on come their rules, chain by chain. */
   readonly #firstRule: number;
+  #firstSorted: number | undefined;
 
   /** `bytes` run from `*table` up to the line `COMMIT`. */
   constructor(program: string, bytes: Buffer) {
@@ -30,22 +32,32 @@ export class LegacyDump {
     const declared = this.#bytes.subarray(0, this.#firstRule).indexOf(`\n:${name} `) + 1;
     if (declared === 0) return undefined;
     const prefix = Buffer.from(`-A ${name} `);
-    const start = this.#bisect(prefix) ?? this.#bytes.indexOf(`\n-A ${name} `, this.#firstRule - 1) + 1;
+    const start = BUILT_IN.includes(name) ? this.#pastBuiltIn(prefix) : this.#bisect(prefix);
     let end = start;
     while (this.#compare(end, prefix) === 0) end = this.#nextLine(end);
     const lines = [this.#bytes.subarray(declared, this.#nextLine(declared)), this.#bytes.subarray(start, end)];
     return rulesIn(this.#program, Buffer.concat(lines));
   }
 
-  /** libiptc prints the chains that are not built in sorted by name. What this misses is searched for in full. */
-  #bisect(prefix: Buffer): number | undefined {
-    let [low, high] = [this.#firstRule, this.size];
+  /** The built-in chains' rules come first. Gives the first line that starts with `prefix`, or else the one after them. */
+  #pastBuiltIn(prefix?: Buffer): number {
+    const startsWith = (line: number, start: Buffer | undefined): boolean =>
+      !!start && this.#compare(line, start) === 0;
+    let line = this.#firstRule;
+    while (!startsWith(line, prefix) && builtInPrefixes.some((start) => startsWith(line, start)))
+      line = this.#nextLine(line);
+    return line;
+  }
+
+  /** libiptc sorts the other chains by name as it reads a table, in whatever order the kernel holds them. */
+  #bisect(prefix: Buffer): number {
+    let [low, high] = [(this.#firstSorted ??= this.#pastBuiltIn()), this.size];
     while (low < high) {
       const line = this.#bytes.lastIndexOf(NEWLINE, ((low + high) >> 1) - 1) + 1;
       if (this.#compare(line, prefix) < 0) low = this.#nextLine(line);
       else high = line;
     }
-    return this.#compare(low, prefix) === 0 ? low : undefined;
+    return low;
   }
 
   #compare(line: number, prefix: Buffer): number {

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { runTool, ToolError } from './tool.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });

@@ -1,5 +1,5 @@
 import type { Family } from '../address.ts';
-import { countLines, type Dump, isIncompatible, listRules, save } from './netfilter-iptables.ts';
+import { BUILT_IN, countLines, type Dump, isIncompatible, listRules, save } from './netfilter-iptables.ts';
 import { LargeTable, type LargeTableMemory, listsInBatches } from './netfilter-large.ts';
 import { type LegacyDump, saveLegacy } from './netfilter-legacy.ts';
 import { type BaseChainObject, baseChainsIn, Nft, type TableName } from './netfilter-nft.ts';
@@ -30,7 +30,6 @@ const iptablesPriorities: Record<string, number[]> = {
   filter: [0],
   security: [150],
 };
-const BUILT_IN = ['PREROUTING', 'INPUT', 'FORWARD', 'OUTPUT', 'POSTROUTING'];
 
 /** What outlives a cycle, to make the next one cheap. */
 export interface FirewallMemory {
@@ -146,6 +145,8 @@ export class Firewall {
       if (name.family === 'bridge') return [{ store: 'nftables', ...name } satisfies TableListing];
       if (!isIptables(name)) return this.#once(keyOf(name), () => this.#native(name));
       if (name.table === 'nat' && (await this.#hasLargeNat(family))) return this.#largeNat(name);
+      if (await this.#isUnhooked(name, ofIptables))
+        return [{ store: 'iptables-nft', ...name, text: '', partial: true } satisfies TableListing];
       return this.#iptables(name, await this.#dump(name, ofIptables));
     });
     return (await Promise.all(listings)).flat();
@@ -155,6 +156,15 @@ export class Firewall {
     const nat = { family, table: 'nat' };
     if (this.#cycle.options.whole === true || this.#memory.small.has(keyOf(nat))) return false;
     return countLines(await this.iptablesChain(nat, 'KUBE-SERVICES')) > MANY_SERVICES;
+  }
+
+  /** Beside a large table, listing even an empty one is slow. One that no hook calls is left to be read by chain. */
+  async #isUnhooked({ family, table }: TableName, all: TableName[]): Promise<boolean> {
+    // Only a list of base chains that is read just now can say so.
+    if (this.#memory.baseChains.has(family) || !all.some((other) => other.table === 'nat')) return false;
+    if (!(await this.#hasLargeNat(family))) return false;
+    const chains = await this.#once(`chains ${family}`, () => this.#nft.baseChains(family));
+    return !chains.some(({ chain }) => chain.table === table);
   }
 
   async #dump(name: TableName, all: TableName[]): Promise<Dump> {

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { Absent, messageOf } from '../errors.ts';
 import type { Machine } from './host.ts';
 import { callHost, hostFrom } from './intercept.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Family } from '../address.ts';
 import type { Cycle } from './source.ts';
 import { runJsonTool, ToolError } from './tool.ts';

@@ -3,7 +3,7 @@ import { createConnection } from 'node:net';
 import { unescape } from 'node:querystring';
 import pLimit from 'p-limit';
 import protobuf from 'protobufjs';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { reasonOf } from '../errors.ts';
 
 const TIMEOUT_SECONDS = 5;

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Invocation, invocationOf } from './images/config.ts';
 
 // The runtime's answers, cut down to the fields that checks use. Verbose ones hold registry passwords and environments.

@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { type ImageSource, imageSource } from './images/source.ts';
 import { CycleCache } from './runtime-cache.ts';
 import type { CriConnection, CriMethod } from './runtime-grpc.ts';

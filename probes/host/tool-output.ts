@@ -3,43 +3,58 @@
 export const MAX_OUTPUT_MIB = 128;
 const ALLOWANCE_BYTES = MAX_OUTPUT_MIB * 2 ** 20;
 const STEP_BYTES = 2 ** 20;
+const SPARE_SECONDS = 300;
 let heldBytes = 0;
 
-/**
- * Collects what a tool prints. The memory grows in place and is given back at a known time:
- * left to the collector, a large node's dumps would cost a full collection every cycle.
- */
+/** The memory of the last cycle's large output. V8 answers every fresh 27 MB dump with two full collections. */
+let spare: { memory: ArrayBuffer; expiry: NodeJS.Timeout } | undefined;
+
+function borrow(): ArrayBuffer {
+  const memory = spare?.memory ?? new ArrayBuffer(0, { maxByteLength: ALLOWANCE_BYTES });
+  clearTimeout(spare?.expiry);
+  spare = undefined;
+  return memory;
+}
+
+function giveBack(memory: ArrayBuffer): void {
+  if (spare) borrow().resize(0);
+  spare = { memory, expiry: setTimeout(() => borrow().resize(0), SPARE_SECONDS * 1000).unref() };
+}
+
+/** Collects what a tool prints. A large output grows in place, in memory that the next cycle uses again. */
 export class ToolOutputBuffer {
-  readonly #memory = new ArrayBuffer(0, { maxByteLength: ALLOWANCE_BYTES });
+  #chunks: Buffer[] = [];
+  #memory: ArrayBuffer | undefined;
   #size = 0;
 
   /** Returns false when the allowance is used up. */
   add(chunk: Buffer): boolean {
     const size = this.#size + chunk.length;
     if (size > STEP_BYTES && heldBytes + chunk.length > ALLOWANCE_BYTES) return false;
-    if (size > this.#memory.byteLength) this.#memory.resize(Math.ceil(size / STEP_BYTES) * STEP_BYTES);
-    new Uint8Array(this.#memory).set(chunk, this.#size);
-    this.#size = size;
     heldBytes += chunk.length;
+    this.#size = size;
+    this.#chunks.push(chunk);
+    if (size <= STEP_BYTES) return true;
+
+    const memory = (this.#memory ??= borrow());
+    if (size > memory.byteLength) memory.resize(Math.ceil(size / STEP_BYTES) * STEP_BYTES);
+    const waiting = this.#chunks.length === 1 ? chunk : Buffer.concat(this.#chunks);
+    new Uint8Array(memory).set(waiting, size - waiting.length);
+    this.#chunks = [];
     return true;
   }
 
-  /** The output of a tool that succeeded. A large one lasts until `signal` aborts. */
+  /** The output of a tool that succeeded. A large one is good only until `signal` aborts. */
   take(signal: AbortSignal): Buffer {
-    const bytes = Buffer.from(this.#memory, 0, this.#size);
-    if (this.#size <= STEP_BYTES) {
-      const copy = Buffer.from(bytes);
-      this.discard();
-      return copy;
-    }
     heldBytes -= this.#size;
-    signal.addEventListener('abort', () => this.#memory.resize(0), { once: true });
-    return bytes;
+    const memory = this.#memory;
+    if (!memory) return Buffer.concat(this.#chunks);
+    signal.addEventListener('abort', () => giveBack(memory), { once: true });
+    return Buffer.from(memory, 0, this.#size);
   }
 
   discard(): void {
     heldBytes -= this.#size;
-    this.#size = 0;
-    this.#memory.resize(0);
+    this.#memory?.resize(0);
   }
 }

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { execa } from 'execa';
-import type { z } from 'zod';
+import type * as z from 'zod';
 import { MAX_OUTPUT_MIB, ToolOutputBuffer } from './tool-output.ts';
 
 const TIMEOUT_SECONDS = 15;

@@ -1,7 +1,7 @@
 // The parts of the manual that come from the code. `npm run docs` writes them, and a test keeps them current.
 import { readFileSync } from 'node:fs';
 import { format, resolveConfig } from 'prettier';
-import { z } from 'zod';
+import * as z from 'zod';
 import { flagHelp, flagOf } from '../../agent/flags.ts';
 import { reportSchema } from '../../agent/report.ts';
 import { metricsOf } from '../../agent/serve/metrics.ts';

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import t from 'tap';
-import { z } from 'zod';
+import * as z from 'zod';
 import { ApiClient } from '../../probes/host/api-client.ts';
 import { apiSource } from '../../probes/host/api.ts';
 import { refuseMetadata } from '../../probes/host/dial-guard.ts';

@@ -26,6 +26,22 @@ t.test('a tool that fails is an error that says how', async (t) => {
   await t.rejects(sh('sleep 20 & wait', AbortSignal.timeout(100)), { message: /was cancelled$/ });
 });
 
+t.test('large outputs stay apart, though their memory is used again', async (t) => {
+  const numbers = (count) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join('');
+  for (const counts of [
+    [500_000, 300_000],
+    [200_000, 400_000, 10],
+  ]) {
+    const cycle = new AbortController();
+    const outputs = await Promise.all(counts.map((count) => runTool(cycle.signal, 'seq', [`${count}`])));
+    t.same(
+      outputs.map(({ stdout }, index) => String(stdout) === numbers(counts[index])),
+      counts.map(() => true),
+    );
+    cycle.abort();
+  }
+});
+
 t.test('only the listed flags of a process are kept', async (t) => {
   const args = ['--token=SECRET', '--password', 'SECRET', '--port', '1', '-c=a=b', '--bare', '--port=2', 'SECRET'];
   t.same(keptFlags(args, ['port', 'c', 'bare']), [

@@ -1,17 +1,21 @@
 import t from 'tap';
 import { LegacyDump } from '../../probes/host/netfilter-legacy.ts';
 import { partialIptablesTable } from '../../probes/packet/iptables-table.ts';
+import { namespace, needsRoot } from '../lab/namespace.ts';
 
-t.test("a legacy dump gives each chain's own rules, in whatever order the chains come", async (t) => {
-  const names = ['A', 'A-1', 'A-10', 'A1', 'B', 'EMPTY', 'a', 'z'];
-  for (const order of [names, names.toReversed()]) {
-    const rulesOf = (name) => (name === 'EMPTY' ? '' : `-A ${name} -j B\n-A ${name} -j RETURN\n`);
-    const chains = ['PREROUTING', 'OUTPUT', ...order];
-    const text = `*nat\n${chains.map((name) => `:${name} - [0:0]\n`).join('')}${chains.map(rulesOf).join('')}`;
-    const dump = new LegacyDump('iptables-legacy-save', Buffer.from(text));
-    for (const name of chains) t.equal(dump.chain(name), `:${name} - [0:0]\n${rulesOf(name)}`);
-    t.equal(dump.chain('A-'), undefined);
-  }
+t.test("a real legacy dump gives each chain's own rules", { skip: needsRoot('iptables-legacy') }, async (t) => {
+  const names = ['z', 'A-10', 'Empty', 'A1', 'a', 'A', 'Q_', 'A-1', 'Zürich'];
+  const rulesOf = (name) =>
+    ['Empty', 'INPUT'].includes(name) ? '' : `-A ${name} -s 10.0.0.1/32\n-A ${name} -j RETURN\n`;
+  const chains = [...names, 'PREROUTING', 'INPUT', 'OUTPUT'];
+  const input = `*nat\n${names.map((name) => `:${name} -\n`).join('')}${chains.map(rulesOf).join('')}COMMIT\n`;
+  const saved = await (await namespace(t)).sh('iptables-legacy-restore; iptables-legacy-save', { input });
+  const dump = new LegacyDump(
+    'iptables-legacy-save',
+    Buffer.from(saved.slice(saved.indexOf('*'), saved.indexOf('COMMIT'))),
+  );
+  for (const name of chains) t.equal(dump.chain(name).replace(/^:.*\n/, ''), rulesOf(name), name);
+  t.equal(dump.chain('A-'), undefined);
 });
 
 const line = (n) =>

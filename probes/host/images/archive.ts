@@ -1,5 +1,5 @@
 import { basename } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { BadInput, reasonOf } from '../../errors.ts';
 import { type Blobs, readBlobs } from './archive-blobs.ts';
 import { type ImageConfig, imageConfig } from './config.ts';

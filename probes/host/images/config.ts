@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** What decides which file a container runs. It holds no argument, and of the environment only PATH. */
 export interface Invocation {

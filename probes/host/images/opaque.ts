@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Cycle } from '../source.ts';
 import { runTool } from '../tool.ts';
 import { batched } from './batch.ts';

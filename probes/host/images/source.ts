@@ -1,5 +1,5 @@
 import pLimit from 'p-limit';
-import { z } from 'zod';
+import * as z from 'zod';
 import { CycleCache } from '../runtime-cache.ts';
 import { embeddedJson } from '../runtime-objects.ts';
 import type { CriCall } from '../runtime.ts';

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { basename, dirname } from 'node:path/posix';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Absent, reasonOf } from '../../errors.ts';
 import { type Disk } from '../disk.ts';
 import { batched } from './batch.ts';
