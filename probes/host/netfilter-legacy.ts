@@ -32,7 +32,9 @@ export class LegacyDump {
     const declared = this.#bytes.subarray(0, this.#firstRule).indexOf(`\n:${name} `) + 1;
     if (declared === 0) return undefined;
     const prefix = Buffer.from(`-A ${name} `);
-    const start = BUILT_IN.includes(name) ? this.#pastBuiltIn(prefix) : this.#bisect(prefix);
+    // In a table that lacks a hook, an ordinary chain may have that hook's name.
+    const builtIn = BUILT_IN.includes(name) ? this.#pastBuiltIn(prefix) : this.size;
+    const start = this.#compare(builtIn, prefix) === 0 ? builtIn : this.#bisect(prefix);
     let end = start;
     while (this.#compare(end, prefix) === 0) end = this.#nextLine(end);
     const lines = [this.#bytes.subarray(declared, this.#nextLine(declared)), this.#bytes.subarray(start, end)];

@@ -4,7 +4,7 @@ import { partialIptablesTable } from '../../probes/packet/iptables-table.ts';
 import { namespace, needsRoot } from '../lab/namespace.ts';
 
 t.test("a real legacy dump gives each chain's own rules", { skip: needsRoot('iptables-legacy') }, async (t) => {
-  const names = ['z', 'A-10', 'Empty', 'A1', 'a', 'A', 'Q_', 'A-1', 'Zürich'];
+  const names = ['z', 'A-10', 'Empty', 'A1', 'a', 'A', 'FORWARD', 'A-1', 'Zürich'];
   const rulesOf = (name) =>
     ['Empty', 'INPUT'].includes(name) ? '' : `-A ${name} -s 10.0.0.1/32\n-A ${name} -j RETURN\n`;
   const chains = [...names, 'PREROUTING', 'INPUT', 'OUTPUT'];
