@@ -69,7 +69,7 @@ spec:
             limits:
               memory: 384Mi
             requests:
-              cpu: 30m
+              cpu: 15m
               memory: 128Mi
           securityContext:
             readOnlyRootFilesystem: true

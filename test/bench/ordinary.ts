@@ -12,8 +12,7 @@ export async function ordinary(t) {
   const cluster = await startCluster(t);
   const node = cluster.node1;
   const audit = [{ level: 'Metadata', users: ['system:serviceaccount:nodenet:nodenet'] }];
-  const folder = cluster.controlPlane.root;
-  await cluster.controlPlane.sh(`cat >${folder}/audit.json`, {
+  await cluster.controlPlane.exec(['tee', '/run/audit.json'], {
     input: JSON.stringify({
       apiVersion: 'audit.k8s.io/v1',
       kind: 'Policy',
@@ -21,7 +20,7 @@ export async function ordinary(t) {
       rules: audit,
     }),
   });
-  await cluster.apiServer.start([`--audit-policy-file=${folder}/audit.json`, `--audit-log-path=${folder}/audit.log`]);
+  await cluster.apiServer.start({ 'audit-policy-file': '/run/audit.json', 'audit-log-path': '/run/audit.log' });
 
   // With its CoreDNS, that makes 110.
   for (let index = 0; index < 109; index++) await cluster.createPod(`pod-${index}`, node);
@@ -38,12 +37,12 @@ export async function ordinary(t) {
 
   void node.nodenet(['serve'], { credentials: true, env });
   const agent = await watch(node);
-  const requests = async () => Number(await cluster.controlPlane.sh(`wc -l <${folder}/audit.log`));
+  const requests = async () => Number(await cluster.controlPlane.sh('wc -l </run/audit.log'));
   await agent.cycles(1);
   const before = await requests();
   const { millicores } = await agent.cpu(CYCLES - 4);
   const mib = await agent.mib(3);
-  const made = await cluster.controlPlane.sh(`tail -n +${before + 1} ${folder}/audit.log`);
+  const made = await cluster.controlPlane.sh(`tail -n +${before + 1} /run/audit.log`);
   const report = JSON.parse(await agent.get('/findings'));
   if (report.status !== 'ok') throw new Error(troubles(report).join('\n'));
   await rejectForwarding(node);
