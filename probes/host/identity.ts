@@ -1,4 +1,5 @@
 import { hostname, machine, release } from 'node:os';
+import * as z from 'zod';
 import { within } from './clock.ts';
 import type { Cycle } from './source.ts';
 
@@ -17,11 +18,13 @@ export interface IdentitySource {
   identity(): Promise<Identity>;
 }
 
+const firmware = z.object({ manufacturer: z.string(), model: z.string(), virtual: z.boolean() });
+
 type Hardware = Pick<Identity, 'hardware' | 'virtual'>;
 
 async function readHardware(): Promise<Hardware> {
   const { system } = await import('systeminformation/linux');
-  const { manufacturer, model, virtual } = await system();
+  const { manufacturer, model, virtual } = firmware.parse(await system());
   // With no maker in the firmware the model is a placeholder, and under Docker it describes the container.
   const known = manufacturer !== '' && model !== 'Docker Container';
   return { hardware: known ? `${manufacturer} ${model}` : undefined, virtual };

@@ -1,6 +1,5 @@
 import { dirname, resolve } from 'node:path/posix';
 import { canonical, isAddress, isUnspecified } from '../address.ts';
-import { Absent } from '../errors.ts';
 import { defineFact } from '../facts.ts';
 import type { Host } from '../host/host.ts';
 import type { KubeletConfig } from '../host/kubelet-files.ts';
