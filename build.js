@@ -15,6 +15,7 @@ const requireBuiltins = {
   },
 };
 
+// Loaded with import(), a CommonJS package has only its default export here. Import it from a module of our own.
 rmSync('dist', { recursive: true, force: true });
 await build({
   entryPoints: ['agent/main.ts', 'agent/kubectl-plugin.ts'],

@@ -138,7 +138,12 @@ t.test('on a machine that is not a node', { skip: needsRoot('iptables', 'nft') }
   const machine = await namespace(t);
   const root = scratch(t);
   const report = await machine.check('--host-root', root);
-  t.match(report, { status: 'ok', findings: { length: 0 }, notice: /not a Kubernetes node/, host: { kernel: String } });
+  t.match(report, {
+    status: 'ok',
+    findings: { length: 0 },
+    notice: /not a Kubernetes node/,
+    host: { kernel: String, virtual: Boolean },
+  });
   t.equal(await machine.sh("awk '/lo:/ { print $3 }' /proc/net/dev"), '0', 'it sent nothing');
 
   await t.test('a snapshot goes to standard output, or replaces a file whole or not at all', async (t) => {
