@@ -2,6 +2,7 @@
 import t from 'tap';
 import { needsImage } from '../lab/cluster/agent-image.ts';
 import { deployAgents, faults, INTERVAL_SECONDS, startClusterWithImage, troubles } from '../lab/cluster/agents.ts';
+import { writeTree } from '../lab/host.ts';
 import * as incidents from '../lab/incidents.ts';
 import { eventually } from '../lab/namespace.ts';
 import { large } from '../packet/large-tables.ts';
@@ -201,12 +202,16 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
   });
 
   await scenario("reads large tables with the image's own tools, which are newer than the machine's", async (t) => {
-    const exec = ['--namespace=nodenet', 'exec', '--stdin', (await agents.pod(node1)).metadata.name, '--'];
+    const exec = ['--namespace=nodenet', 'exec', (await agents.pod(node1)).metadata.name, '--'];
     for (const [store, [load, input]] of Object.entries(large)) {
-      const script = `${load}; ip link add eth0 up type veth peer name far; ip link set far up
+      writeTree(node1.root, { '/large-table': input });
+      const script = `cat /host/large-table | XTABLES_LOCKFILE=/dev/shm/xtables.lock ${load}
+        ip link add eth0 up type veth peer name far; ip link set far up
         ip address add 192.0.2.10/24 dev eth0; ip route add default via 192.0.2.1
         nodenet trace -o json --src 192.0.2.9 --in eth0 --dst 10.96.4.0 --dport 80`;
-      const trace = JSON.parse(await cluster.kubectl([...exec, 'unshare', '--net', 'sh', '-ec', script], { input }));
+      const trace = JSON.parse(
+        await cluster.kubectl([...exec, 'unshare', '--net', 'sh', '-ec', script], { timeout: 120_000 }),
+      );
       t.equal(trace.packet.dst, '10.244.4.0', store);
     }
   });
