@@ -135,24 +135,46 @@ t.test('the certificate may rotate', async (t) => {
 
 t.test('slow, many and malformed clients do not shut others out', async (t) => {
   const { url } = await startAgent(t, replay);
-  await ready(url);
   const send = async (text) => {
     const socket = connect(new URL(url).port, '127.0.0.1').on('error', () => {});
     await once(socket, 'connect');
     socket.resume().write(text);
     return socket;
   };
-  const sockets = [];
-  for (let count = 0; count < 400; count++) sockets.push(await send(count % 2 ? 'GET /findings HTTP/1.1\r\nHo' : ''));
+  const REQUEST = 'GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n';
+  const answerOn = (socket) =>
+    new Promise((resolve) => {
+      if (socket.destroyed) resolve('closed');
+      socket.once('data', (data) => resolve(`${data}`)).once('close', () => resolve('closed'));
+    });
+  const closed = (sockets) => sockets.filter((socket) => socket.destroyed).length;
+
+  // As Prometheus does, it keeps its connection between requests.
+  const scraper = await send(REQUEST);
+  t.match(await answerOn(scraper), /^HTTP\/1.1 200/);
+  const idlers = [];
+  for (let count = 0; count < 400; count++) idlers.push(await send(count % 2 ? 'GET /findings HTTP/1.1\r\nHo' : ''));
   for (const text of [
     '\x00\xff\r\n\r\n',
-    'GET /%zz HTTP/1.1\r\nHost: a\r\n\r\n',
+    'GET /%zz HTTP/1.1\r\nHo st\r\n\r\n',
     `GET / HTTP/1.1\r\nX: ${'a'.repeat(100_000)}\r\n\r\n`,
   ]) {
-    sockets.push(await send(text));
+    idlers.push(await send(text));
   }
-  t.equal(await statusOf(`${url}/findings`), 200);
-  t.ok(await eventually('every one of them to be closed', () => sockets.every((socket) => socket.destroyed)));
+  await eventually('room to be made', () => closed(idlers) > 400 - 256);
+  scraper.write(REQUEST);
+  t.match(await answerOn(scraper), /^HTTP\/1.1 200/, 'a client that asks outlasts those that do not');
+  t.match(await answerOn(await send(REQUEST)), /^HTTP\/1.1 200/, 'a newcomer gets in');
+  t.match(await answerOn(await send(REQUEST.replace('healthz', '%zz'))), /^HTTP\/1.1 400/);
+  await eventually('every idler to be closed', () => closed(idlers) === idlers.length);
+
+  const askers = [];
+  for (let count = 0; count < 300; count++) {
+    askers.push(await send(REQUEST));
+    await answerOn(askers.at(-1));
+  }
+  await eventually('room to be made', () => closed(askers) >= 300 - 256);
+  t.match(await answerOn(await send(REQUEST)), /^HTTP\/1.1 200/, 'and gets in among clients that all ask');
 });
 
 t.test('it goes on serving when its log cannot be written', async (t) => {
