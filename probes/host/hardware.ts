@@ -1,4 +1,4 @@
-import { system } from 'systeminformation/linux';
+import { system } from 'systeminformation/linux/system';
 import * as z from 'zod';
 
 const firmware = z.object({ manufacturer: z.string(), model: z.string(), virtual: z.boolean() });

@@ -17,12 +17,21 @@ export interface IdentitySource {
 
 let hardware: Promise<Hardware> | undefined;
 
+/**
+ * As it loads, systeminformation runs `ip link` and blocks the whole process until that ends, which is never on a node
+ * whose routing lock is stuck. It goes on without an `ip` that it cannot find.
+ */
+async function loadHardware(): Promise<Hardware> {
+  const { PATH = '/usr/bin:/bin' } = process.env;
+  process.env.PATH = '/nonexistent';
+  const { readHardware } = await import('./hardware.ts').finally(() => (process.env.PATH = PATH));
+  return readHardware();
+}
+
 export function identitySource({ disk }: Cycle): IdentitySource {
   return {
     async identity() {
-      hardware ??= import('./hardware.ts').then(({ readHardware }) =>
-        within(5, 'reading the hardware', readHardware()).catch(() => ({})),
-      );
+      hardware ??= within(5, 'reading the hardware', loadHardware()).catch(() => ({}));
       // systeminformation's osInfo would describe the agent's image, and can wait on DNS.
       const osRelease = await disk.text('/etc/os-release').catch(() => undefined);
       const os = /^PRETTY_NAME=["']?([^"'\r\n]*)/m.exec(osRelease ?? '')?.[1];
