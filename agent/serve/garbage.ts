@@ -1,3 +1,5 @@
+import { getHeapStatistics } from 'node:v8';
+
 const TOLERATED_GROWTH = 1.4;
 
 /**
@@ -7,8 +9,8 @@ const TOLERATED_GROWTH = 1.4;
 export function garbageCollector(): () => void {
   let inUse = 0;
   return () => {
-    if (process.memoryUsage().heapUsed < inUse * TOLERATED_GROWTH) return;
+    if (getHeapStatistics().used_heap_size < inUse * TOLERATED_GROWTH) return;
     globalThis.gc?.();
-    inUse = process.memoryUsage().heapUsed;
+    inUse = getHeapStatistics().used_heap_size;
   };
 }

@@ -14,6 +14,15 @@ export interface FinishedCycle {
   seconds: number;
 }
 
+/** Node reads this from a file, which fails when descriptors run out. The other metrics matter most just then. */
+function residentBytes(): number {
+  try {
+    return process.memoryUsage.rss();
+  } catch {
+    return NaN;
+  }
+}
+
 /** Built afresh from each cycle, so that no series can outlive what it measured. */
 export function metricsOf(intervalSeconds: number, cycle?: FinishedCycle): Registry {
   const registry = new Registry();
@@ -22,7 +31,7 @@ export function metricsOf(intervalSeconds: number, cycle?: FinishedCycle): Regis
 
   gauge('nodenet_build_info', "The agent's version.", ['version']).set({ version }, 1);
   gauge('nodenet_cycle_interval_seconds', 'The time between cycles.').set(intervalSeconds);
-  gauge('process_resident_memory_bytes', "The agent's resident memory.").set(process.memoryUsage.rss());
+  gauge('process_resident_memory_bytes', "The agent's resident memory.").set(residentBytes());
   const { user, system } = process.cpuUsage();
   const help = "The agent's CPU time, without that of its tools.";
   new Counter({ name: 'process_cpu_seconds_total', help, registers: [registry] }).inc((user + system) / 1e6);

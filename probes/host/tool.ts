@@ -1,6 +1,7 @@
+import { subscribe } from 'node:diagnostics_channel';
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { execa } from 'execa';
+import { execa, type ResultPromise } from 'execa';
 import type * as z from 'zod';
 import { MAX_OUTPUT_MIB, ToolOutputBuffer } from './tool-output.ts';
 
@@ -14,6 +15,18 @@ const PATH = `${process.env.PATH ?? '/usr/bin:/bin'}:/usr/sbin:/sbin`;
 // A child that waits inside the kernel outlives SIGKILL. Starting its command again would only add another.
 const dying = new Map<string, string>();
 
+const FREE_CHUNKS = 32;
+const FULL_CHUNK_BYTES = 2 ** 16;
+const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
+
+/**
+ * nft writes a few bytes at a time and iptables 4 KiB, and waking for each write costs more than all else that is done
+ * with a long listing. A paused stream goes on reading, so the thread itself rests, for a millisecond.
+ */
+function letOutputGather(): void {
+  Atomics.wait(neverSignalled, 0, 0, 1);
+}
+
 export interface ToolOutput {
   stdout: Buffer;
   stderr: string;
@@ -26,6 +39,23 @@ export class ToolError extends Error {
   missing = false;
 }
 
+// With no descriptor left for a child's pipes, execa throws before it listens to that child, whose error would then
+// end the agent.
+subscribe('child_process', (message) => {
+  const child = typeof message === 'object' && message && 'process' in message && message.process;
+  if (child instanceof EventEmitter) child.on('error', () => undefined);
+});
+
+const unbuffered = { extendEnv: false, stdin: 'ignore', buffer: false, reject: false } as const;
+
+function start(program: string, args: string[], env: Record<string, string>): ResultPromise<typeof unbuffered> {
+  try {
+    return execa(program, args, { ...unbuffered, env: { PATH, LC_ALL: 'C', ...env } });
+  } catch (cause) {
+    throw new ToolError(`${program} could not be started: too many open files`, { cause });
+  }
+}
+
 /** Runs one of the agent's own programs, with no shell, within bounds on time and output. */
 export async function runTool(
   signal: AbortSignal,
@@ -36,13 +66,7 @@ export async function runTool(
   signal.throwIfAborted();
   const command = [program, ...args].join(' ');
   if (dying.has(command)) throw new ToolError(`${command} ${dying.get(command) ?? ''}, and has still not ended`);
-  const child = execa(program, args, {
-    env: { PATH, LC_ALL: 'C', ...env },
-    extendEnv: false,
-    stdin: 'ignore',
-    buffer: false,
-    reject: false,
-  });
+  const child = start(program, args, env);
   let stopped: string | undefined;
   const killed = new EventEmitter();
   // Closing the pipes too means that a grandchild which holds them cannot keep the call open.
@@ -60,8 +84,10 @@ export async function runTool(
 
   const output = new ToolOutputBuffer();
   let stderr = '';
+  let chunks = 0;
   child.stdout.on('data', (chunk: Buffer) => {
     if (stopped === undefined && !output.add(chunk)) stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
+    if (++chunks > FREE_CHUNKS && chunk.length < FULL_CHUNK_BYTES) letOutputGather();
   });
   child.stderr.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);

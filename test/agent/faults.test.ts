@@ -1,10 +1,10 @@
 // A running agent on a staged node that is sick in one way after another.
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import { startAgent } from '../lab/agent.ts';
 import { troubles } from '../lab/cluster/agents.ts';
 import { scratch, writeTree } from '../lab/host.ts';
-import { eventually, needsRoot } from '../lab/namespace.ts';
+import { eventually, namespace, needsRoot } from '../lab/namespace.ts';
 import { iptablesServices } from '../lab/node-services.ts';
 import { stageNode } from '../lab/node.ts';
 
@@ -14,7 +14,9 @@ t.jobs = 2;
 
 // The machine's clock is not ours to set, so the agent's wall clock is shifted by the number in a file.
 const shiftedClock = (file) =>
-  `const real = Date.now; Date.now = () => real() + Number(process.getBuiltinModule('fs').readFileSync('${file}'));`;
+  `import { openSync, readSync } from 'node:fs';
+  const [real, file, text] = [Date.now, openSync('${file}'), Buffer.alloc(20)];
+  Date.now = () => real() + Number(text.toString('utf8', 0, readSync(file, text, { position: 0 })));`;
 
 async function sickNode(t, staging) {
   const lab = await stageNode(t, {
@@ -106,6 +108,32 @@ t.test('tools', options, async (t) => {
     meanwhile('mount -t tmpfs none /usr/sbin; STARTED; while RUNNING; do sleep 0.1; done; umount -l /usr/sbin'),
   );
   t.equal(await node.sh('pgrep -c "^(yes)$" || true'), '0', 'no child is left behind');
+});
+
+t.test('a tool hangs from the very start', options, async (t) => {
+  const node = await namespace(t);
+  const folder = scratch(t);
+  writeFileSync(`${folder}/ip`, `#!/bin/sh\ntouch ${folder}/hung; exec sleep 600\n`, { mode: 0o755 });
+  const { url } = await startAgent(t, [], { run: node.nodenet, env: { PATH: `${folder}:${process.env.PATH}` } });
+  await eventually('ip to hang', () => existsSync(`${folder}/hung`));
+  const { status, host } = JSON.parse(await eventually('a report', () => node.sh(`curl -sf -m 20 ${url}/findings`)));
+  t.same([status, typeof host.virtual], ['unknown', 'boolean']);
+});
+
+t.test('descriptors run out', options, async (t) => {
+  const { node, log, healthy, alarms } = await sickNode(t);
+  const pid = await node.sh("pgrep -f '[m]ain.[jt]s serve'");
+  const limit = (count) => node.sh(`prlimit --pid ${pid} --nofile=${count}:`);
+  const erred = () => log.filter(({ msg }) => msg === 'check erred').length;
+  // With none to spare every call fails, and with a few only some do.
+  for (const count of [3, 26]) {
+    const earlier = erred();
+    await limit(count);
+    await eventually(`checks to err with ${count} descriptors`, () => erred() > earlier).finally(() => limit(1024));
+    await healthy();
+  }
+  t.same(alarms(), []);
+  t.notOk(log.find(({ msg }) => msg === 'the cycle failed'));
 });
 
 t.test('files and servers', options, async (t) => {
