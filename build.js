@@ -26,6 +26,9 @@ await build({
   target: 'node20',
   format: 'esm',
   minifyWhitespace: true,
+  legalComments: 'external',
+  // fastify is given other compilers, and never loads these.
+  external: ['@fastify/ajv-compiler', '@fastify/fast-json-stringify-compiler'],
   plugins: [requireBuiltins],
   // The CommonJS dependencies ask for Node's own modules with require.
   banner: {

@@ -1,5 +1,6 @@
 import { Document, isMap, isNode, isScalar, LineCounter, parseAllDocuments } from 'yaml';
 import * as z from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { isAddress } from '../probes/address.ts';
 import { BadInput, messageOf } from '../probes/errors.ts';
 import { checks } from '../probes/registry.ts';
@@ -115,6 +116,6 @@ export async function readConfigFile(file: string): Promise<ConfigFile> {
   const issue = error.issues.find(({ code }) => code === 'unrecognized_keys') ?? error.issues[0];
   const path = [...(issue?.path ?? []), ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : [])];
   throw new BadInput(
-    `${at(offsetOf(document, path))}: ${z.core.toDotPath(path) || 'the file'} ${issue?.message ?? ''}`,
+    `${at(offsetOf(document, path))}: ${toDotPath(path) || 'the file'} ${issue?.message ?? ''}`,
   );
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { setFlagsFromString } from 'node:v8';
+import './v8-settings.ts';
 import type { Check } from '../probes/check.ts';
 import { Absent } from '../probes/errors.ts';
 import { Facts, type Memory } from '../probes/facts.ts';
@@ -11,9 +11,6 @@ import { kubeletPresence } from '../probes/node/installation.ts';
 import { counters } from '../probes/registry.ts';
 import type { Observation } from './assemble.ts';
 import type { Context } from './context.ts';
-
-// A cycle is too short for V8's top compiler to earn back the CPU time and memory that it takes.
-setFlagsFromString('--no-opt');
 
 export const DEADLINE_SECONDS = 40;
 const SAMPLE_GAP_MS = 500;

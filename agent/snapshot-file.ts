@@ -1,6 +1,7 @@
 import { open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import * as z from 'zod';
+import { toDotPath } from 'zod/v4/core';
 import { BadInput, codeOf, reasonOf } from '../probes/errors.ts';
 import { recording } from '../probes/host/recording.ts';
 import { readInput } from './input.ts';
@@ -69,7 +70,7 @@ export async function readSnapshot(file: string): Promise<Snapshot> {
     );
   }
   const { data, error } = content.safeParse(document);
-  if (error) throw new BadInput(`the snapshot ${file} is damaged at ${z.core.toDotPath(error.issues[0]?.path ?? [])}`);
+  if (error) throw new BadInput(`the snapshot ${file} is damaged at ${toDotPath(error.issues[0]?.path ?? [])}`);
   return data;
 }
 

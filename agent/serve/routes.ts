@@ -48,9 +48,16 @@ const json = (reply: FastifyReply, status: number, body: unknown): FastifyReply 
     .send(`${toJson(body)}\n`);
 const refuse = (reply: FastifyReply, status: number, error: string): FastifyReply => json(reply, status, { error });
 
+/** Stands in for fastify's schema compilers, which take memory whether or not a route has a schema. */
+function noCompiler(): never {
+  throw new Error('no route has a schema');
+}
+
 /** `token` gives the token that is required just now, if any. */
 export function buildApp(board: Board, token: () => string | undefined): FastifyInstance {
-  const app = Fastify();
+  const app = Fastify({
+    schemaController: { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } },
+  });
 
   app.addHook('onRequest', (request, reply, done) => {
     reply.headers({
