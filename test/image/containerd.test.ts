@@ -10,7 +10,7 @@ import { eventually, needsRoot, nodenet, nodenetCommand } from '../lab/namespace
 import { startContainerd } from './containerd.ts';
 import { agentOn, imageVerdicts, podsWanting } from './cycles.ts';
 import { accounts, elf, otherCpu, ownCpu, program } from './images.ts';
-import { layerCases } from './layer-cases.ts';
+import { assertLayerVerdicts, layerImages } from './layer-cases.ts';
 
 const options = { skip: needsRoot('containerd', 'ctr'), timeout: 300_000 };
 const STORE = '/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs';
@@ -35,21 +35,14 @@ async function nodeWith(t, images, settings) {
 
 for (const snapshotter of ['overlayfs', 'native']) {
   t.test(`layers are merged as ${snapshotter} merges them`, options, async (t) => {
-    const cases = Object.entries(layerCases);
-    const images = cases.map(([, { layers }], index) => image(`case-${index}`, { layers, Cmd: null }));
+    const images = layerImages.map(({ image }) => image);
     const { root, cycle, space } = await nodeWith(t, images, { snapshotter });
     writeTree(root, { '/outside/passwd': 'app:x:1:1:::\n', '/view': null });
-    const lines = await cycle(imageVerdicts);
-    for (const [index, [title, { found }]] of cases.entries()) {
-      const { name } = images[index];
-      t.same(
-        lines.filter((line) => line.includes(name)),
-        found ? [] : [`image.user critical ${name}`],
-        title,
-      );
+    assertLayerVerdicts(t, await cycle(imageVerdicts));
+    for (const [index, { title, found, image }] of layerImages.entries()) {
       // The kernel's own view of the mounted image is the oracle.
       const mounted =
-        await space.sh(`mkdir /run/view${index}; ctr -n k8s.io images mount --snapshotter ${snapshotter} ${name} /run/view${index} >/dev/null
+        await space.sh(`mkdir /run/view${index}; ctr -n k8s.io images mount --snapshotter ${snapshotter} ${image.name} /run/view${index} >/dev/null
         perl -e 'chroot shift; open F, "/etc/passwd"; print <F>' /run/view${index}`);
       t.equal(mounted.includes('app:'), found, `${title}, when mounted`);
     }

@@ -8,16 +8,15 @@ import { namespace, needsRoot } from '../lab/namespace.ts';
 import { criServer, info } from './cri-server.ts';
 import { agentOn, imageVerdicts, podsWanting } from './cycles.ts';
 import { accounts, build, elf, ociFiles, otherCpu, program } from './images.ts';
-import { layerCases } from './layer-cases.ts';
+import { assertLayerVerdicts, layerImages } from './layer-cases.ts';
 
 const STORE = '/var/lib/containers/storage';
 
 t.setTimeout(300_000);
 t.test("images in CRI-O's store", { skip: needsRoot('buildah'), timeout: 300_000 }, async (t) => {
   const root = writeTree(scratch(t), { ...kubeletFiles, '/outside/passwd': 'app:x:1:1:::\n' });
-  const cases = Object.entries(layerCases);
   const images = [
-    ...cases.map(([, { layers }], index) => ({ name: `case-${index}-app`, layers, User: 'app', Cmd: null })),
+    ...layerImages.map(({ image }) => image),
     { name: 'foreign', layers: [accounts, { '/bin/app': program(elf(otherCpu)) }], Cmd: ['app'] },
   ];
   const layout = writeTree(scratch(t), await ociFiles(images, 'gzip'));
@@ -47,14 +46,7 @@ t.test("images in CRI-O's store", { skip: needsRoot('buildah'), timeout: 300_000
   });
   const judge = () => agentOn(root, { apiPods: podsWanting(images.map(({ name }) => name)) })(imageVerdicts);
   const lines = await judge();
-  for (const [index, [title, { found }]] of cases.entries()) {
-    const { name } = images[index];
-    t.same(
-      lines.filter((line) => line.includes(name)),
-      found ? [] : [`image.user critical ${name}`],
-      title,
-    );
-  }
+  assertLayerVerdicts(t, lines);
   t.same(
     lines.filter((line) => !line.includes('case-')),
     ['image.architecture critical foreign'],

@@ -57,3 +57,21 @@ export const layerCases = {
   },
   "a link to the node's own file": { layers: [etc({ '/etc/passwd': { link: '/outside/passwd' } })], found: false },
 };
+
+/** Each case as an image that runs as `app`. */
+export const layerImages = Object.entries(layerCases).map(([title, { layers, found }], index) => ({
+  title,
+  found,
+  image: { name: `example.test/case-${index}:1`, layers, User: 'app', Cmd: null },
+}));
+
+/** `lines` are the verdicts on a store that holds `layerImages`. */
+export function assertLayerVerdicts(t, lines) {
+  for (const { title, found, image } of layerImages) {
+    t.same(
+      lines.filter((line) => line.includes(image.name)),
+      found ? [] : [`image.user critical ${image.name}`],
+      title,
+    );
+  }
+}
