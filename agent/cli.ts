@@ -15,6 +15,7 @@ interface CommandEntry {
 }
 
 const sharedFlags: FlagName[] = ['hostRoot', 'nodeName', 'nodeIp', 'apiServer', 'withoutRuntime', 'config'];
+const shortFlags: Partial<Record<FlagName, string>> = { output: '-o, ', namespace: '-n, ' };
 
 const commands: CommandEntry[] = [
   {
@@ -70,7 +71,7 @@ const commands: CommandEntry[] = [
 function addFlags(command: Command, names: FlagName[]): Command {
   for (const name of names) {
     const [value, help] = flagHelp[name];
-    const option = new Option(`${name === 'output' ? '-o, ' : ''}${flagOf(name)}${value && ` <${value}>`}`, help);
+    const option = new Option(`${shortFlags[name] ?? ''}${flagOf(name)}${value && ` <${value}>`}`, help);
     if (repeatable.includes(name))
       option.argParser((given, earlier: string[] | undefined) => [...(earlier ?? []), given]);
     command.addOption(option);

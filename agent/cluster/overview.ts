@@ -1,4 +1,4 @@
-import { quote } from '../../probes/shell.ts';
+import { sh } from '../../probes/shell.ts';
 import { blindChecks, byReason } from '../check-summary.ts';
 import { CONDITION_TYPE, partsOf } from '../condition.ts';
 import { badge, block, reportText } from '../render/text.ts';
@@ -38,12 +38,19 @@ function hearsay({ status, condition, ...view }: NodeView): Cause {
   return { status, agent, summary: `The agent is ${view.agent}. The Node's condition ${said}: ${told.summary}` };
 }
 
+/** Whether it is critical, or something that it explains is. */
+function breaks(cause: Finding, findings: Finding[]): boolean {
+  const others = findings.filter((it) => it !== cause);
+  return cause.severity === 'critical' || others.some((it) => it.causedBy === cause.id && breaks(it, others));
+}
+
 function causesOn(view: NodeView): Cause[] {
   const { report } = view;
-  const roots = (report?.findings ?? []).filter((finding) => counts(finding) && finding.causedBy === undefined);
+  const counted = (report?.findings ?? []).filter(counts);
+  const roots = counted.filter(({ causedBy }) => causedBy === undefined);
   return [
     ...roots.map((finding): Cause => ({
-      status: finding.severity === 'critical' ? 'critical' : 'warning',
+      status: breaks(finding, counted) ? 'critical' : 'warning',
       summary: finding.summary,
       fix: finding.remedy.text,
       finding,
@@ -88,7 +95,8 @@ function causeText({ status, summary, nodes, finding, fix, command, agent }: Sha
   ];
 }
 
-export function overviewText(views: NodeView[]): string[] {
+/** `flags` are those that lead to the same agents again. */
+export function overviewText(views: NodeView[], flags: string[]): string[] {
   const having = (status: Status): string[] => views.filter((view) => view.status === status).map(({ name }) => name);
   const tally = statuses
     .filter((status) => having(status).length > 0)
@@ -99,7 +107,7 @@ export function overviewText(views: NodeView[]): string[] {
     ...sharedCauses(views).flatMap(causeText),
     ...(having('ok').length > 0 ? ['', `${badge('ok')}  ${printable(names(having('ok')))}`] : []),
     ...(worst && worst.status !== 'ok'
-      ? ['', `For the evidence and the commands: nodenet cluster ${printable(quote(worst.name))}`]
+      ? ['', printable(sh`For the evidence and the commands: nodenet cluster ${[worst.name, ...flags]}`)]
       : []),
   ];
 }

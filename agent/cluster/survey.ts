@@ -38,7 +38,9 @@ export async function askAgent(
   if (pod.phase !== 'Running') return { agent: 'unreachable', reason: `its pod is ${pod.phase}` };
   try {
     const { status, body } = await get(pod.path, token === undefined ? {} : { 'x-nodenet-token': token }, seconds);
-    if (status === 401) return { agent: 'unreachable', reason: "it wants the agents' token: pass --token-file" };
+    const refusal =
+      token === undefined ? 'it wants a token: pass --token-file' : 'it refuses the token in --token-file';
+    if (status === 401) return { agent: 'unreachable', reason: refusal };
     if (status !== 200) return { agent: 'unreachable', reason: complaintIn(body) || `status ${status}` };
     const report = reportSchema.parse(JSON.parse(body));
     return report.stale

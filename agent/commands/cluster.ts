@@ -5,6 +5,7 @@ import { Kubectl } from '../cluster/kubectl.ts';
 import { nodeText, overviewText, sharedCauses } from '../cluster/overview.ts';
 import { askAgent, type NodeView, viewOf, worstFirst } from '../cluster/survey.ts';
 import { CONDITION_TYPE } from '../condition.ts';
+import { flagOf } from '../flags.ts';
 import { didYouMean } from '../nearest.ts';
 import type { Options } from '../options.ts';
 import { exitCodeOf } from '../report.ts';
@@ -55,6 +56,12 @@ async function removeConditions(kubectl: Kubectl, nodes: ListedNode[], { namespa
   return 0;
 }
 
+function accessFlags(options: Options): string[] {
+  return (['kubeconfig', 'context', 'namespace', 'tokenFile'] as const).flatMap((name) =>
+    options[name] === undefined ? [] : [flagOf(name), options[name]],
+  );
+}
+
 export async function cluster(nodeName: string | undefined, options: Options): Promise<number> {
   const kubectl = new Kubectl(options);
   const all = await listNodes(kubectl);
@@ -72,6 +79,7 @@ export async function cluster(nodeName: string | undefined, options: Options): P
   const views = (await survey(kubectl, nodes, options)).sort(worstFirst);
   const status = views[0]?.status ?? 'unknown';
   if (options.output === 'json') print(toJson({ schemaVersion: 1, status, causes: sharedCauses(views), nodes: views }));
-  else print(nodeName === undefined ? overviewText(views) : views.flatMap((view) => nodeText(view, options.verbose)));
+  else if (nodeName === undefined) print(overviewText(views, accessFlags(options)));
+  else print(views.flatMap((view) => nodeText(view, options.verbose)));
   return exitCodeOf(status);
 }

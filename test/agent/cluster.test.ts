@@ -1,6 +1,6 @@
 // How a node is judged from what its agent and its condition say. test/cluster/on-call.test.ts has the real kubectl.
 import t from 'tap';
-import { overviewText } from '../../agent/cluster/overview.ts';
+import { overviewText, sharedCauses } from '../../agent/cluster/overview.ts';
 import { askAgent, viewOf, worstFirst } from '../../agent/cluster/survey.ts';
 import { verdictOf } from '../../agent/condition.ts';
 import { NOW, problem, reportOf } from '../lab/agent.ts';
@@ -49,7 +49,7 @@ t.test('one cause is shown once, with all its nodes, worst first', async (t) => 
     ...Array.from({ length: 12 }, (_, index) => view(`n${index}`, pod, answers(broken))),
   ]);
   t.equal(
-    overviewText(views.sort(worstFirst)).join('\n'),
+    overviewText(views.sort(worstFirst), ['--context', 'east 1']).join('\n'),
     `15 nodes: 13 critical, 1 unknown, 1 ok
 
 CRITICAL  the rule is broken
@@ -68,6 +68,17 @@ UNKNOWN  The agent is absent, and the Node has no NodenetProblem condition
 
 OK  fine
 
-For the evidence and the commands: nodenet cluster walled`,
+For the evidence and the commands: nodenet cluster walled --context 'east 1'`,
   );
+});
+
+t.test('a cause is as bad as the worst that it explains', async (t) => {
+  const report = reportOf({
+    'a.x': [problem('the cause', 'warning')],
+    'b.y': [problem('its effect', 'critical', { explainedBy: [{ check: 'a.x' }] })],
+  });
+  t.match(sharedCauses([await view('n', pod, answers(report))]), {
+    length: 1,
+    0: { status: 'critical', summary: 'the cause' },
+  });
 });
