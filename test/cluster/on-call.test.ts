@@ -1,11 +1,12 @@
 // From an error to a mended node, with nothing but the README's commands and what they print.
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'shlex';
 import t from 'tap';
 import { agentImage, needsImage } from '../lab/cluster/agent-image.ts';
 import { deployAgents, startClusterWithImage } from '../lab/cluster/agents.ts';
-import { scratch } from '../lab/host.ts';
+import { scratch, writeTree } from '../lab/host.ts';
 import { closeInput, closeKubeletPort, leaveCalicoConfig, rejectForwarding } from '../lab/incidents.ts';
-import { eventually, nodenetCommand } from '../lab/namespace.ts';
+import { eventually, nodenetCommand, projectRoot } from '../lab/namespace.ts';
 
 const timeout = 1_100_000;
 t.setTimeout(timeout);
@@ -22,17 +23,18 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
     if (process.env.NODENET_TRANSCRIPT) console.error(`$ nodenet ${args.join(' ')}\n${result.stdout}\n`);
     return result;
   }
-  const outputWhere = (accept, ...args) =>
+  /** On a busy machine an agent can miss the command's deadline, so it is asked until the output matches. */
+  const matching = (pattern, run) =>
     eventually(
-      `nodenet ${args.join(' ')}`,
+      `output like ${pattern}`,
       async () => {
-        const result = await nodenet(...args);
-        if (!accept(result)) throw new Error(result.stdout + result.stderr);
-        return result.stdout;
+        const result = await run();
+        if (!pattern.test(result.stdout)) throw new Error(result.stdout + result.stderr);
+        return result;
       },
       120,
     );
-  const allWell = () => outputWhere(({ exitCode }) => exitCode === 0, 'cluster');
+  const allWell = () => matching(/^2 nodes: 2 ok/, () => nodenet('cluster'));
 
   await step('with nothing deployed, no node is called healthy, and kubectl debug runs it once', async (t) => {
     const impostor = { ports: [{ name: 'http', containerPort: 80 }] };
@@ -40,22 +42,29 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
     await cluster.kubectl(['label', 'pod/impostor', 'app.kubernetes.io/name=nodenet']);
     t.match(await nodenet('cluster'), { exitCode: 2, stdout: /2 nodes: 2 unknown[^]*agent is absent[^]*node1, node2/ });
     const undo = await rejectForwarding(node2);
-    const command = ['nodenet', 'check', '--host-root', '/host', '--node-name', 'node2'];
-    await cluster.kubectl(['debug', 'node/node2', '--profile=sysadmin', `--image=${agentImage}`, '--', ...command]);
-    const [{ metadata }] = (await cluster.get('pods', '--field-selector=spec.nodeName=node2')).items;
-    const output = await eventually(
-      'its report',
-      async () => /[^]*\d+ checks: .*/.exec(await cluster.kubectl(['logs', metadata.name]))?.[0],
-      120,
-    );
-    t.match(output, /^node2: CRITICAL[^]*-A FORWARD -j REJECT/);
-    t.notMatch(output, 'UNKNOWN');
+    const [line] = /^kubectl debug .*/m.exec(readFileSync(`${projectRoot}docs/on-call.md`, 'utf8'));
+    const debug = () =>
+      controlPlane.start(['sh', '-c', line.replaceAll('worker-2', 'node2')], { env: { IMAGE: agentImage } });
+    // kubectl misses what a container prints just before it attaches.
+    await t.resolves(matching(/^node2: CRITICAL[^]*-A FORWARD -j REJECT[^]* 0 erred$/m, debug));
     await undo();
   });
 
   const agents = await deployAgents(cluster);
   const pod = await cluster.runPod('client', node1);
-  t.match(await allWell(), /^2 nodes: 2 ok/);
+  t.equal((await allWell()).exitCode, 0);
+
+  await step('kubectl finds the plugin, which shows its progress on a terminal and then wipes it', async (t) => {
+    const plugin = nodenetCommand.map((word) => word.replace(/main(?=\.[jt]s$)/, 'kubectl-plugin'));
+    const content = `#!/bin/sh\nexec ${join(plugin)} "$@"\n`;
+    const folder = writeTree(scratch(t), { 'kubectl-nodenet': { content, mode: 0o755 } });
+    const onTerminal = (line) =>
+      controlPlane.start(['script', '-qec', `PATH=${folder}:$PATH NO_COLOR=1 ${line}`, '/dev/null']);
+    const { stdout, exitCode } = await matching(/2 ok/, () => onTerminal('kubectl nodenet -n nodenet'));
+    t.match(stdout.split('\r\x1b[K'), ['', 'Asked 1 of 2 agents', 'Asked 2 of 2 agents', /^2 nodes: 2 ok/]);
+    t.equal(exitCode, 0);
+    t.match(await onTerminal('kubectl nodenet explain no route to host'), { stdout: 'firewall.blocked-flow' });
+  });
 
   /** The three commands and the remedy. */
   async function follow(t, error, check, node) {
@@ -64,11 +73,10 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
       new RegExp(`likeliest first:\n\n${check}:[^]*nodenet cluster`),
       error,
     );
-    const overview = await outputWhere(({ exitCode }) => exitCode === 1, 'cluster');
-    t.match(overview, /^2 nodes: 1 critical, 1 ok/);
-    const [, name] = /: nodenet cluster (\S+)$/.exec(overview);
-    t.equal(name, node.name);
-    await node.sh(under('run', (await nodenet('cluster', name)).stdout));
+    const overview = await matching(/^2 nodes: 1 critical, 1 ok[^]*\n {2}check /, () => nodenet('cluster'));
+    t.match(overview, { exitCode: 1, stdout: new RegExp(`: nodenet cluster ${node.name}$`) });
+    const { stdout } = await matching(new RegExp(`check +${check}`), () => nodenet('cluster', node.name));
+    await node.sh(under('run', stdout));
   }
 
   await step('a stock firewall rejects pods', async (t) => {
@@ -106,11 +114,13 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
     "behind a closed INPUT chain the agent is unreachable, and the Node's condition gives the commands",
     async (t) => {
       const undo = await closeInput(node2);
-      await agents.conditionWith(node2, { status: 'True' });
-      // The API server keeps its connection to the agent for a while, and an established one still gets in.
-      await node2.sh('conntrack -D -p tcp --dport 20260 || true');
-      const { stdout, exitCode } = await nodenet('cluster', 'node2', '--timeout', '3s');
-      t.match({ stdout, exitCode }, { exitCode: 1, stdout: /node2: CRITICAL[^]*INPUT[^]*agent +unreachable/ });
+      await agents.conditionWith(node2, { status: 'True', reason: 'FirewallBlockedFlow' });
+      const { stdout, exitCode } = await matching(/agent +unreachable/, async () => {
+        // The API server keeps its connection to the agent for a while, and an established one still gets in.
+        await node2.sh('conntrack -D -p tcp --dport 20260 || true');
+        return nodenet('cluster', 'node2', '--timeout', '3s');
+      });
+      t.match({ stdout, exitCode }, { exitCode: 1, stdout: /node2: CRITICAL[^]*INPUT/ });
       await node2.sh(under('run', stdout));
       t.match(
         await cluster.kubectl(['--namespace=nodenet', 'logs', (await agents.pod(node2)).metadata.name]),
@@ -121,36 +131,41 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
     },
   );
 
-  await step('snapshots taken through kubectl exec show how a bad node differs from itself before', async (t) => {
+  await step('snapshots taken through kubectl exec show how a bad node differs, and no more', async (t) => {
     const folder = scratch(t);
-    async function snapshot(name) {
-      const exec = [
-        '--namespace=nodenet',
-        'exec',
-        (await agents.pod(node1)).metadata.name,
-        '--',
-        'nodenet',
-        'snapshot',
-        '-',
-      ];
-      writeFileSync(`${folder}/${name}`, await cluster.kubectl(exec, { encoding: 'buffer', stripFinalNewline: false }));
-      return `${folder}/${name}`;
+    async function snapshot(node, name) {
+      const exec = ['--namespace=nodenet', 'exec', (await agents.pod(node)).metadata.name, '--'];
+      const binary = { encoding: 'buffer', stripFinalNewline: false };
+      writeFileSync(`${folder}/${name}`, await cluster.kubectl([...exec, 'nodenet', 'snapshot', '-'], binary));
     }
-    const good = await snapshot('good');
-    await Promise.all([cluster.runPod('newcomer', node1), rejectForwarding(node1)]);
-    const { sections } = JSON.parse((await nodenet('diff', good, await snapshot('bad'), '-o', 'json')).stdout);
-    t.match(
-      sections.flatMap(({ changes }) => changes),
-      {
-        length: 2,
-        0: { side: '+', text: /^critical firewall.blocked-flow/ },
-        1: { side: '+', text: /FORWARD: -j REJECT/ },
+    const diff = (a, b) => nodenet('diff', `${folder}/${a}`, `${folder}/${b}`);
+    // Each node has a route to the other's pods, and on a busy machine a probe can time out.
+    const changes = ({ stdout }) =>
+      stdout.match(/^[-+?] (?!ipv4 route 10\.244\.[12]\.0\/24 via|info |unknown ).*/gm) ?? [];
+
+    await node2.kubeProxy.start({ mode: 'iptables' });
+    await eventually(
+      'node2 to have the rules of node1',
+      async () => {
+        await Promise.all([snapshot(node1, 'before'), snapshot(node2, 'peer')]);
+        const left = changes(await diff('peer', 'before'));
+        if (left.length > 0) throw new Error(left.join('\n'));
+        return true;
       },
+      120,
     );
+
+    await Promise.all([cluster.runPod('newcomer', node1), rejectForwarding(node1)]);
+    await snapshot(node1, 'bad');
+    for (const good of ['before', 'peer']) {
+      const expected = { length: 2, 0: /^\+ critical firewall.blocked-flow/, 1: /^\+ .*FORWARD: -j REJECT/ };
+      t.match(changes(await diff(good, 'bad')), expected, good);
+    }
   });
 
   await step('JSON, and mistakes', async (t) => {
-    const report = JSON.parse(await outputWhere(({ exitCode }) => exitCode === 1, 'cluster', '-o', 'json'));
+    const settled = /"critical"[^]*"answered"[^]*"status": "ok",\s+"agent": "answered"/;
+    const report = JSON.parse((await matching(settled, () => nodenet('cluster', '-o', 'json'))).stdout);
     t.match(report, {
       status: 'critical',
       causes: [{ nodes: ['node1'] }],
