@@ -3,6 +3,8 @@ scrape_configs:
   - job_name: nodenet
     kubernetes_sd_configs:
       - role: pod
+        # Anyone can label a pod of their own, which would then be sent the token and could raise the alerts.
+        namespaces: { names: [nodenet] }
         selectors:
           - { role: pod, label: app.kubernetes.io/name=nodenet }
     relabel_configs:

@@ -14,12 +14,12 @@ export const needsPrometheus = () => !existsSync(PROGRAM) && 'needs Prometheus i
 
 const shipped = (path) => parse(readFileSync(`${projectRoot}manifests/${path}`, 'utf8'));
 
-/** The token of an account that may watch pods and do nothing else. */
+/** The token of an account that may watch the agents' pods and do nothing else. */
 async function discoveryToken({ kubectl }) {
   await kubectl(['create', 'serviceaccount', 'prometheus']);
-  await kubectl(['create', 'clusterrole', 'prometheus', '--verb=list,watch', '--resource=pods']);
-  const binding = ['--clusterrole=prometheus', '--serviceaccount=default:prometheus'];
-  await kubectl(['create', 'clusterrolebinding', 'prometheus', ...binding]);
+  const create = (kind, ...flags) => kubectl(['create', kind, 'prometheus', '--namespace=nodenet', ...flags]);
+  await create('role', '--verb=list,watch', '--resource=pods');
+  await create('rolebinding', '--role=prometheus', '--serviceaccount=default:prometheus');
   return kubectl(['create', 'token', 'prometheus']);
 }
 
