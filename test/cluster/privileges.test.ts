@@ -138,6 +138,14 @@ t.test('privileges', { skip: needsImage() || needsKubernetesTools('helm'), timeo
       'it has the runtime',
     );
     await t.rejects(agentsOn(cluster, { scheme: 'https', curl: ['--insecure'] }).report(node1), /401/);
+    const overview = (input, ...flags) =>
+      controlPlane.start([...nodenetCommand, 'cluster', '--timeout=1m', ...flags], { input });
+    t.match(await overview(''), { exitCode: 2, stdout: 'it wants a token: pass --token-file' });
+    t.match(await overview('barley', '--token-file=-'), {
+      exitCode: 2,
+      stdout: /it refuses the token[^]*nodenet cluster node1 --token-file -$/,
+    });
+    await t.resolves(eventually('both to be ok', async () => !(await overview('sesame\n', '--token-file=-')).failed));
     await t.resolves(inAgent(node1, ...(await agents.pod(node1)).spec.containers[0].livenessProbe.exec.command));
     t.same(await conditions(), []);
     const rights = await cluster.kubectl(['auth', 'can-i', '--list', '--as=system:serviceaccount:nodenet:nodenet']);
