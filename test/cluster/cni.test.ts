@@ -30,6 +30,19 @@ await t.test('CNI faults on a real node', { skip: needsCluster(), timeout }, asy
     await node.sh(found[0].remedy.commands.join('\n'));
   }
 
+  // First, because a pod that another case deletes could give an address back once the range is full.
+  await t.test('leaked leases go, and those of running pods stay', { timeout }, async (t) => {
+    const folder = '/var/lib/cni/networks/lab';
+    const { ip } = await cluster.runPod('keeper', node);
+    await node.sh(
+      `for n in $(seq 2 254); do [ -e ${folder}/10.244.1.$n ] || printf '%064x\\r\\neth0' $n >${folder}/10.244.1.$n; done`,
+    );
+    await stuckWith('leases', 'no IP addresses available in range set');
+    await mend(t, { check: 'cni.leases', severity: 'critical' });
+    t.match(await node.sh(`ls ${folder}`), new RegExp(`^${ip}$`, 'm'));
+    await podsStartAgain('leases');
+  });
+
   await t.test('a leftover Calico config is the one finding, and moving it lets pods start', { timeout }, async (t) => {
     await leaveCalicoConfig(node);
     await node.sh('echo >>/etc/cni/net.d/10-calico.conflist');
@@ -52,18 +65,6 @@ await t.test('CNI faults on a real node', { skip: needsCluster(), timeout }, asy
     await podsStartAgain('plugin');
   });
 
-  await t.test('leaked leases go, and those of running pods stay', { timeout }, async (t) => {
-    const folder = '/var/lib/cni/networks/lab';
-    const { ip } = await cluster.runPod('keeper', node);
-    await node.sh(
-      `for n in $(seq 2 254); do [ -e ${folder}/10.244.1.$n ] || printf '%064x\\r\\neth0' $n >${folder}/10.244.1.$n; done`,
-    );
-    await stuckWith('leases', 'no IP addresses available in range set');
-    await mend(t, { check: 'cni.leases', severity: 'critical' });
-    t.match(await node.sh(`ls ${folder}`), new RegExp(`^${ip}$`, 'm'));
-    await podsStartAgain('leases');
-  });
-
   await t.test('a config that was moved in is not loaded until the remedy runs', { timeout }, async (t) => {
     await node.sh(`mv ${CONFIG} /etc/cni/away; rm -f /etc/cni/net.d/*; echo >/etc/cni/net.d/x; rm /etc/cni/net.d/x`);
     t.match(await findings(), { length: 1, 0: { check: 'cni.no-config' } });
@@ -84,6 +85,8 @@ await t.test('CNI faults on a real node', { skip: needsCluster(), timeout }, asy
     await node.sh('mv /etc/cni/net.d/{10,87}-podman.conflist');
     await mend(t, { check: 'cni.foreign-pods', summary: /default\/early$/ });
     await cluster.kubectl(['delete', 'pod', 'early']);
+    // Its sandbox outlives it for a moment.
+    await eventually('its link to go', async () => !(await node.sh('ip -o link show master cni-podman0')), 180);
   });
 
   await t.test('with every fault mended, both nodes are clean', { timeout }, async (t) => {

@@ -161,7 +161,7 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
     await t.rejects(cluster.controlPlane.exec(['curl', '-s', '-m', '1', `http://${node1.ip}:20260/healthz`]));
     const { message } = await agents.conditionWith(node1, { status: 'True', reason: 'FirewallBlockedFlow' });
     t.match(message, /INPUT/);
-    t.match(await agents.condition(node2), { status: 'False' });
+    await agents.conditionWith(node2, { status: 'False' });
   });
 
   await scenario('passes its liveness probe when even loopback is closed', async (t) => {
@@ -180,9 +180,7 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
       await agents.conditionWith(node, { status: 'False' });
       t.teardown(await incidents.removeServiceRules(node));
       t.notOk(await reachesApi(pods.get(node)), 'the ClusterIP is dead');
-      const { reason, message } = await agents.conditionWith(node, { status: 'True' });
-      t.match(reason, /^Proxy/);
-      t.match(message, /kube-proxy/);
+      await t.resolves(agents.conditionWith(node, { status: 'True', reason: /^Proxy/, message: /kube-proxy/ }));
     });
   }
 

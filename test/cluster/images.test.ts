@@ -125,13 +125,15 @@ t.test('images as pods', { skip: needsCluster(), timeout: 900_000 }, async (t) =
       `${name} to run or fail`,
       async () => {
         const { spec, status } = await cluster.get('pod', name);
-        const { state, lastState } = status.containerStatuses[0];
+        const { state, lastState, containerID } = status.containerStatuses[0];
         const ended = state.terminated ?? lastState.terminated;
         const node = cluster.nodes.find((it) => it.name === spec.nodeName);
         if (ended) return ended.message ?? node.sh(`cat /var/log/pods/default_${name}_*/main/*.log`);
         if (state.waiting?.reason.startsWith('CreateContainer')) return state.waiting.message;
-        // A program that cannot be run is shown as running for a moment.
-        return state.running && Date.now() - Date.parse(state.running.startedAt) > 5000 && 'runs';
+        // A program that cannot be run is running for a moment, and a busy kubelet shows it so for longer.
+        if (!state.running || Date.now() - Date.parse(state.running.startedAt) < 5000) return false;
+        const task = new RegExp(`^${containerID.replace('containerd://', '')} .* RUNNING`, 'm');
+        return task.test(await node.sh('ctr -n k8s.io tasks ls')) && 'runs';
       },
       240,
     );
@@ -242,7 +244,8 @@ t.test('images as pods', { skip: needsCluster(), timeout: 900_000 }, async (t) =
       '--sync',
       ...rows.filter((row) => targets.includes(row[2])).map(([name]) => name),
     ]);
-    await eventually('the layer to be collected', () => node2.exec(['test', '!', '-e', file]));
+    // The dead container holds it until the kubelet's next collection, which comes once a minute.
+    await eventually('the layer to be collected', () => node2.exec(['test', '!', '-e', file]), 240);
     await load([{ name: imageName('power-cut'), ...app(program(sleeps)) }]);
     await cluster.apply(podOf('power-cut', node2));
     t.equal(await fate('power-cut'), 'runs');

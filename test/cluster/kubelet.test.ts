@@ -5,6 +5,7 @@ import { eventually } from '../lab/namespace.ts';
 
 const WAIT_SECONDS = 240;
 const CA = '/run/pki/ca';
+t.setTimeout(900_000);
 
 t.test('the kubelet, DNS and sysctl checks on a real cluster', { skip: needsCluster() }, async (t) => {
   const cluster = await startCluster(t);

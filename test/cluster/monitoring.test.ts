@@ -60,8 +60,10 @@ t.test('Prometheus', { skip: needsImage('promtool') || needsPrometheus(), timeou
         const answered = async () => (await prometheus.query(fill(expr))).length > 0 || fieldConfig.defaults.noValue;
         await t.resolves(eventually(expr, answered, 30), title);
         for (const name of expr.match(/\b(nodenet|process)_\w+/g) ?? []) {
+          // Over time, because a scrape that a busy machine misses ends every series.
+          const scraped = await prometheus.query(`last_over_time(${name}[10m])`);
           // Some gauges, such as the neighbour table's, cannot be read in the lab's namespaces.
-          const known = gauges.some((gauge) => gauge.name === name) || (await prometheus.query(name)).length > 0;
+          const known = scraped.length > 0 || gauges.some((gauge) => gauge.name === name);
           t.ok(known, `the agent has ${name}`);
         }
       }

@@ -1,4 +1,5 @@
 // The shipped DaemonSet on the lab's cluster, and the ways in which its users hear from it.
+import { inspect } from 'node:util';
 import { eventually } from '../namespace.ts';
 import { startCluster } from '../cluster.ts';
 import { buildAgentImage } from './agent-image.ts';
@@ -48,13 +49,13 @@ export function agentsOn(cluster, { curl = [], scheme = 'http' } = {}) {
   const condition = async ({ name }) =>
     (await cluster.get('node', name)).status.conditions.find(({ type }) => type === 'NodenetProblem');
 
-  /** The node's condition, once it has these fields. */
+  /** The node's condition, once these fields match. */
   const conditionWith = (node, fields) =>
     eventually(
-      `the condition ${JSON.stringify(fields)} on ${node.name}`,
+      `the condition ${inspect(fields)} on ${node.name}`,
       async () => {
         const latest = await condition(node);
-        const differs = Object.entries(fields).some(([name, value]) => latest?.[name] !== value);
+        const differs = Object.entries(fields).some(([name, value]) => !latest?.[name].match(value));
         if (differs) throw new Error(`the condition is ${JSON.stringify(latest)}`);
         return latest;
       },
