@@ -20,6 +20,7 @@ RUN apt-get update \
   && apt-get install -y --no-install-recommends iproute2 ipset iptables nftables tar \
   && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
   && ln -s /opt/nodenet/dist/agent/main.js /usr/local/bin/nodenet
+# The bundle needs none of the packages. They are here for their licences, and for scanners and the SBOM to find.
 COPY --from=dependencies /opt/nodenet /opt/nodenet
 COPY LICENSE manifests/alive.js /opt/nodenet/
 COPY --from=build /opt/nodenet/dist /opt/nodenet/dist

@@ -65,6 +65,18 @@ export function counts(finding: Finding): boolean {
   return finding.severity !== 'info' && !finding.silenced;
 }
 
+/** The findings that count and that no other explains. Each is critical if it is, or if something that it explains is. */
+export function rootCauses(findings: Finding[]): { finding: Finding; severity: 'critical' | 'warning' }[] {
+  const breaks = (cause: Finding, among: Finding[]): boolean => {
+    const others = among.filter((it) => it !== cause);
+    return cause.severity === 'critical' || others.some((it) => it.causedBy === cause.id && breaks(it, others));
+  };
+  const counted = findings.filter(counts);
+  return counted
+    .filter(({ causedBy }) => causedBy === undefined)
+    .map((finding) => ({ finding, severity: breaks(finding, counted) ? 'critical' : 'warning' }));
+}
+
 export function exitCodeOf(status: Status): number {
   return { ok: 0, warning: 1, critical: 1, unknown: 2 }[status];
 }

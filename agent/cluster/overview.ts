@@ -2,7 +2,7 @@ import { sh } from '../../probes/shell.ts';
 import { blindChecks, byReason } from '../check-summary.ts';
 import { CONDITION_TYPE, partsOf } from '../condition.ts';
 import { badge, block, reportText } from '../render/text.ts';
-import { counts, type Finding, type Status, statuses } from '../report.ts';
+import { type Finding, rootCauses, type Status, statuses } from '../report.ts';
 import { colour, plural, printable } from '../terminal.ts';
 import { type NodeView, worstFirst } from './survey.ts';
 
@@ -38,19 +38,11 @@ function hearsay({ status, condition, ...view }: NodeView): Cause {
   return { status, agent, summary: `The agent is ${view.agent}. The Node's condition ${said}: ${told.summary}` };
 }
 
-/** Whether it is critical, or something that it explains is. */
-function breaks(cause: Finding, findings: Finding[]): boolean {
-  const others = findings.filter((it) => it !== cause);
-  return cause.severity === 'critical' || others.some((it) => it.causedBy === cause.id && breaks(it, others));
-}
-
 function causesOn(view: NodeView): Cause[] {
   const { report } = view;
-  const counted = (report?.findings ?? []).filter(counts);
-  const roots = counted.filter(({ causedBy }) => causedBy === undefined);
   return [
-    ...roots.map((finding): Cause => ({
-      status: breaks(finding, counted) ? 'critical' : 'warning',
+    ...rootCauses(report?.findings ?? []).map(({ finding, severity }): Cause => ({
+      status: severity,
       summary: finding.summary,
       fix: finding.remedy.text,
       finding,

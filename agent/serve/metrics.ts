@@ -1,7 +1,7 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 import { severities } from '../../probes/finding.ts';
 import type { CheckResult, GaugeResult } from '../../probes/inspect.ts';
-import { checkStatuses, type Report } from '../report.ts';
+import { checkStatuses, type Report, rootCauses } from '../report.ts';
 import { version } from '../version.ts';
 
 export const metricsType = Registry.PROMETHEUS_CONTENT_TYPE;
@@ -49,6 +49,12 @@ export function metricsOf(intervalSeconds: number, cycle?: FinishedCycle): Regis
     for (const status of checkStatuses) statuses.set({ check, status }, status === current ? 1 : 0);
   }
   for (const { check, severity, silenced } of report.findings) if (!silenced) findings.inc({ check, severity });
+  const causes = gauge(
+    'nodenet_causes',
+    'Open faults that no other finding explains, at the worst severity of what they cause. Absent when there are none.',
+    ['check', 'severity'],
+  );
+  for (const { finding, severity } of rootCauses(report.findings)) causes.inc({ check: finding.check, severity });
   gauge('nodenet_silenced_findings', 'Open findings that are silenced.').set(
     report.findings.filter((it) => it.silenced).length,
   );

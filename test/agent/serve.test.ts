@@ -6,6 +6,7 @@ import { execa } from 'execa';
 import t from 'tap';
 import { reportSchema } from '../../agent/report.ts';
 import { Board } from '../../agent/serve/board.ts';
+import { metricsOf } from '../../agent/serve/metrics.ts';
 import { buildApp } from '../../agent/serve/routes.ts';
 import { repeat } from '../../agent/serve/schedule.ts';
 import { checks } from '../../probes/registry.ts';
@@ -85,6 +86,13 @@ t.test('routes', async (t) => {
   t.same(await statuses('/healthz'), [200]);
   seconds += 200;
   t.same(await statuses('/healthz'), [503], 'a stuck agent asks to be restarted');
+});
+
+t.test('a cause and what it sets off are one cause in the metrics', async (t) => {
+  const effect = problem('rule', 'critical', { explainedBy: [{ check: 'cni.calico-nodename' }] });
+  const report = reportOf({ 'firewall.blocked-flow': [effect], 'cni.calico-nodename': [problem('file', 'warning')] });
+  const text = await metricsOf(30, { report, results: [], gauges: [], finishedAt: 0, seconds: 0 }).metrics();
+  t.same(text.match(/^nodenet_causes.*/gm), ['nodenet_causes{check="cni.calico-nodename",severity="critical"} 1']);
 });
 
 t.test('the token guards all but the health routes, and may rotate', async (t) => {

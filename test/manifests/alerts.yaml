@@ -4,10 +4,10 @@ tests:
   - name: one cause on two nodes is one alert, which resolves
     interval: 1m
     input_series:
-      - { series: 'nodenet_findings{node="b",check="firewall.blocked-flow",severity="critical"}', values: 0 2 2 2 0 }
-      - { series: 'nodenet_findings{node="c",check="firewall.blocked-flow",severity="critical"}', values: 0 1 1 1 0 }
-      - { series: 'nodenet_findings{node="a",check="firewall.blocked-flow",severity="critical"}', values: 0x4 }
-      - { series: 'nodenet_findings{node="a",check="dns.lookup",severity="info"}', values: 1x4 }
+      - { series: 'nodenet_causes{node="b",check="firewall.blocked-flow",severity="critical"}', values: 0 2 2 2 0 }
+      - { series: 'nodenet_causes{node="c",check="firewall.blocked-flow",severity="critical"}', values: 0 1 1 1 0 }
+      - { series: 'nodenet_causes{node="a",check="firewall.blocked-flow",severity="critical"}', values: 0x4 }
+      - { series: 'nodenet_findings{node="b",check="dns.lookup",severity="critical"}', values: 1x4 }
       - series: nodenet_check_status{node="b",instance="192.0.2.2:20260",check="firewall.blocked-flow",status="fail"}
         values: 0 1 1 1 0
     alert_rule_test:
@@ -27,7 +27,7 @@ tests:
   - name: a warning and an erring check must last, and clusters are told apart
     interval: 1m
     input_series:
-      - { series: 'nodenet_findings{cluster="east",node="a",check="dns.lookup",severity="warning"}', values: 1x20 }
+      - { series: 'nodenet_causes{cluster="east",node="a",check="dns.lookup",severity="warning"}', values: 1x20 }
       - series: nodenet_check_status{cluster="east",node="a",instance="192.0.2.1:20260",check="dns.lookup",status="fail"}
         values: 1x20
       - series: nodenet_check_status{cluster="west",node="a",instance="192.0.2.9:20260",check="dns.lookup",status="error"}

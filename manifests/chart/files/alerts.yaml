@@ -2,15 +2,15 @@
 groups:
   - name: nodenet
     rules:
-      # One alert for each check, on however many nodes it fails: a bad rollout pages once.
+      # One alert for each cause, whatever it sets off and on however many nodes: a bad rollout pages once.
       - alert: NodenetCriticalFinding
-        expr: count by (cluster, check) (nodenet_findings{severity="critical"} > 0)
+        expr: count by (cluster, check) (nodenet_causes{severity="critical"} > 0)
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: 'Networking is broken on {{ $value }} node(s): {{ $labels.check }}'
           description: >-
-            Nodes:{{ range printf "topk(10, nodenet_findings{cluster=%q,check=%q,severity='critical'} > 0)"
+            Nodes:{{ range printf "topk(10, nodenet_causes{cluster=%q,check=%q,severity='critical'} > 0)"
             $labels.cluster $labels.check | query | sortByLabel "node" }} {{ .Labels.node }}{{ end }}.
             `nodenet cluster` gives the cause and the fix, and `nodenet explain {{ $labels.check }}` the background.
           # Every agent serves the pages of the checks.
@@ -20,7 +20,7 @@ groups:
             }}/checks/{{ $labels.check }}
 
       - alert: NodenetWarningFinding
-        expr: count by (cluster, check) (nodenet_findings{severity="warning"} > 0)
+        expr: count by (cluster, check) (nodenet_causes{severity="warning"} > 0)
         for: 15m
         labels: { severity: warning }
         annotations:
