@@ -1,4 +1,5 @@
 import type { Evidence } from '../finding.ts';
+import type { Decider } from '../packet/branch.ts';
 
 interface Purpose {
   /** Completes "… stops". */
@@ -82,6 +83,9 @@ export interface Failure {
   /** Something else stops the flow first. This cause is next. */
   waiting: boolean;
   path: Evidence[];
+  decidedBy: Decider;
+  /** The interface that the lost packet came in on. */
+  arrival: string;
 }
 
 /** One cause, with every flow that it breaks. */

@@ -1,4 +1,4 @@
-import { isLoopback } from '../address.ts';
+import { addressOf, isLoopback } from '../address.ts';
 import type { Evidence } from '../finding.ts';
 import { type Branch, describe, type Doubt, type Packet } from '../packet/branch.ts';
 import type { Model } from '../packet/model.ts';
@@ -44,12 +44,26 @@ interface Way {
   doubts: Doubt[];
 }
 
-async function packetOf(model: Model, { kind, from, to, protocol, port }: Flow): Promise<Packet> {
+/**
+ * Nothing on a node says where another machine's packets come in, so they are taken to come the way that they are
+ * answered. Policy routing can answer for a pod, or for a second interface's address, by another link than the usual one.
+ */
+async function arrivalOf(model: Model, { network, links }: Ground, { from, to }: Flow): Promise<string | undefined> {
+  const usual = links.find(({ name }) => name === from.device);
+  if (!usual || usual.tunnel || network.pods.some(({ address }) => address === from.address)) return from.device;
+  const { type, device } = await routeTo(model, { dst: from.address, src: to.address, in: to.device });
+  const link = links.find(({ name, carrier, tunnel }) => name === device && carrier && !tunnel);
+  const serves = to.device !== undefined || link?.addresses.some(({ cidr }) => addressOf(cidr) === to.address);
+  return type === 'unicast' && link && serves ? link.name : usual.name;
+}
+
+async function packetOf(model: Model, ground: Ground, flow: Flow): Promise<Packet> {
+  const { kind, from, to, protocol, port } = flow;
   // A tunnel sends from the address that it was given. Any other socket leaves the choice to the route.
   const chosen =
     from.device === undefined && kind !== 'tunnel' ? (await routeTo(model, { dst: to.address })).src : undefined;
-  const ports = { inPort: from.bridgePort, outPort: to.bridgePort };
-  return { src: chosen ?? from.address, dst: to.address, protocol, dport: port, in: from.device, ...ports };
+  const interfaces = { in: await arrivalOf(model, ground, flow), inPort: from.bridgePort, outPort: to.bridgePort };
+  return { src: chosen ?? from.address, dst: to.address, protocol, dport: port, ...interfaces };
 }
 
 async function waysOf(model: Model, ground: Ground, flow: Flow, request: Branch): Promise<Way[]> {
@@ -105,7 +119,7 @@ function decidedInDoubt({ last, doubts }: Way): boolean {
 
 /** Traces a flow there and back, by every endpoint that it may be given. */
 export async function follow(model: Model, ground: Ground, flow: Flow): Promise<Outcome> {
-  const { branches } = await trace(model, await packetOf(model, flow));
+  const { branches } = await trace(model, await packetOf(model, ground, flow));
   // A redirect that this pod's packets do not meet is not one of its flows.
   const meant =
     flow.kind === 'loopback'

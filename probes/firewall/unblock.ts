@@ -82,13 +82,14 @@ export async function unblock(scene: Scene, failed: Outcome[]): Promise<Unblocke
     const stopped = new Map<Case, Stop[]>();
     for (const { stops, status } of outcomes) {
       for (const stop of stops) {
-        const { cause, flow, leg, error, path } = stop;
+        const { cause, flow, leg, error, path, branch } = stop;
         const key = `${cause.kind} ${cause.subject}`;
         const found = cases.get(key) ?? { cause, failures: [], title: titleOf(stop) };
         cases.set(key, found);
         stopped.set(found, [...(stopped.get(found) ?? []), stop]);
         if (found.failures.some((it) => it.flow === flow)) continue;
-        found.failures.push({ flow, leg, error, path, partial: status === 'mixed', waiting: round > 0 });
+        const lost = { decidedBy: branch.decidedBy, arrival: branch.packet.in ?? 'lo' };
+        found.failures.push({ flow, leg, error, path, ...lost, partial: status === 'mixed', waiting: round > 0 });
       }
     }
     const tried =

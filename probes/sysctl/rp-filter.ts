@@ -10,9 +10,10 @@ import { advise, atBoot, type Change, persist } from './change.ts';
 import { liveSysctls } from './facts/live.ts';
 import { reversePathDrops, unroutedCiliumLinks } from './facts/pod-traffic.ts';
 import { failuresBy } from './failures.ts';
-import { deviceOf, interfacePath } from './key.ts';
+import { interfacePath } from './key.ts';
 
 const pathFor = (device: string): string => interfacePath(device, 'rp_filter');
+const dropsWhenLoose = ({ decidedBy }: Failure): boolean => decidedBy.kind === 'sysctl' && decidedBy.needed === '0';
 
 /** The changes that turn the filter off for an interface. The higher of `all` and its own value counts. */
 async function turnOff(facts: Facts, device: string, why: string): Promise<Change[]> {
@@ -22,6 +23,10 @@ async function turnOff(facts: Facts, device: string, why: string): Promise<Chang
   return changes.filter((change) => Number(change.live) > 0);
 }
 
+const distinct = (lists: Change[][]): Change[] => [
+  ...new Map(lists.flat().map((change) => [change.path, change])).values(),
+];
+
 async function dropEvidence(facts: Facts): Promise<Evidence[]> {
   const drops = await facts.ifKnown(reversePathDrops);
   if (!drops) return [];
@@ -30,10 +35,10 @@ async function dropEvidence(facts: Facts): Promise<Evidence[]> {
   ];
 }
 
-/** Loose mode on the one interface is enough to outweigh a strict `all`. Where it is loose already, it must go. */
-async function relax(facts: Facts, device: string): Promise<Change[]> {
-  const filters = await turnOff(facts, device, `the node has no route back to what arrives on ${device}`);
-  if (filters.some(({ live }) => live !== '1')) return filters;
+/** Loose mode on the one interface is enough to outweigh a strict `all`. Where that drops too, the filter must go. */
+async function relax(facts: Facts, device: string, failures: Failure[]): Promise<Change[]> {
+  if (failures.some((it) => it.arrival === device && dropsWhenLoose(it)))
+    return turnOff(facts, device, `even loose mode finds no way back for what arrives on ${device}`);
   const path = pathFor(device);
   const why = `the way back to what arrives on ${device} is another interface, and the higher of this and all counts`;
   return [{ path, live: await (await facts.get(liveSysctls))(path), needed: '2', why }];
@@ -41,10 +46,8 @@ async function relax(facts: Facts, device: string): Promise<Change[]> {
 
 /** `path` holds the value that counts, and may be that of `all`. */
 async function droppedFlows(facts: Facts, path: string, failures: Failure[]): Promise<Problem> {
-  const arrivals = failures.map(({ flow, leg }) => deviceOf(path) ?? (leg === 'request' ? flow.from : flow.to).device);
-  const known = [...new Set(arrivals.filter((device) => device !== undefined))];
-  const devices = known.length > 0 ? known : ['all'];
-  const changes = (await Promise.all(devices.map((device) => relax(facts, device)))).flat();
+  const devices = [...new Set(failures.map(({ arrival }) => arrival))];
+  const changes = distinct(await Promise.all(devices.map((device) => relax(facts, device, failures))));
   const { evidence, remedy } = await advise(facts, changes);
   if (!changes.some((change) => change.path === path)) {
     evidence.push(
@@ -67,7 +70,7 @@ async function onCilium(facts: Facts): Promise<Problem[]> {
   const why = 'Cilium routes to its pods by cilium_host, so no route leads back by their own links';
   const each = await Promise.all((await facts.get(unroutedCiliumLinks)).map((device) => turnOff(facts, device, why)));
   const filtered = each.filter((changes) => changes.length > 0);
-  const changes = [...new Map(filtered.flat().map((change) => [change.path, change])).values()];
+  const changes = distinct(filtered);
   if (changes.length === 0) return [];
   const { evidence } = await advise(facts, changes.slice(0, 2));
   const all = await advise(
@@ -102,6 +105,7 @@ export const rpFilter = defineCheck({
     "Cilium's pod links, where the loose mode that systemd sets by a wildcard is as harmful as the strict one.",
   quietOn: [
     '1 on a node with one interface',
+    '1 with several, where routing rules answer by the interface that a packet came in on',
     '2 with Calico',
     'Cilium with a route for each pod, or with its override in place',
   ],
@@ -111,7 +115,11 @@ export const rpFilter = defineCheck({
     const cilium = await onCilium(facts);
     if (cilium.length > 0) return cilium;
     const traced = await facts.get(tracedFlows);
-    const stopped = [...failuresBy(traced, /\/rp_filter$/)];
+    const byPath = failuresBy(traced, /\/rp_filter$/);
+    // The finding for an interface's own setting also mends `all`, where that waits behind it.
+    const stopped = [...byPath].filter(
+      ([path, failures]) => path !== pathFor('all') || failures.some((it) => !byPath.has(pathFor(it.arrival))),
+    );
     // The same step of the kernel drops these, and no setting is the cure.
     const clashes = [...failuresBy(traced, /\/accept_local$/).keys()].map(
       (path) => `${sysctlName(path)} stops a flow whose source is one of this node's own addresses`,
