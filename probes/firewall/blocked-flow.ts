@@ -37,6 +37,7 @@ export const blockedFlow = defineCheck({
     'pod traffic that eBPF or Open vSwitch carries',
     'a closed VXLAN or BGP port on a node that has no peer or uses neither, and BGP sessions that this node opened',
     'a node with no pod network yet',
+    "pods' flows in the first two minutes after boot, until there is a pod",
   ],
   symptoms: [
     'no route to host',

@@ -1,17 +1,16 @@
 import { familyOf, isAddress, isLoopback, isUnspecified, withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
+import { isRecent } from '../cni/facts/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
 import type { KubeletAnswer } from '../host/dial.ts';
-import { clock } from '../node/basics.ts';
 import { kubeletSettings } from '../node/kubelet.ts';
 import { distribution } from '../node/installation.ts';
 import { wayOut } from './way-out.ts';
 import { advertisedAddress, kubeletListener, selfProbe } from './facts/endpoint.ts';
 import { reconfigure, settingEvidence } from './reconfigure.ts';
 
-const BOOT_GRACE_SECONDS = 90;
 const CALLERS = 'kubectl exec, logs and port-forward, and metrics-server,';
 const REFUSED = `${CALLERS} fail with 'connection refused'`;
 
@@ -24,8 +23,7 @@ function reaches(bound: string, target: string | undefined): boolean {
 async function nothingListens(facts: Facts, port: number): Promise<Problem> {
   const { process, settingsKnown } = await facts.get(kubeletSettings);
   const { restartKubelet } = await facts.get(distribution);
-  const { now, bootedAt } = await facts.get(clock);
-  const starting = now - bootedAt < BOOT_GRACE_SECONDS * 1000;
+  const starting = await isRecent(facts);
   const state = process ? 'runs but has not opened it' : 'is not running';
   const unseen = settingsKnown
     ? ''

@@ -1,4 +1,5 @@
 import { defineCheck, skip } from '../check.ts';
+import { isRecent } from '../cni/facts/agents.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
 import { tracedFlows } from '../firewall/facts/traced-flows.ts';
 import { describeBlockage } from '../firewall/impact.ts';
@@ -60,10 +61,12 @@ export const bridgeNetfilter = defineCheck({
       [...failuresBy(await facts.ifKnown(tracedFlows), /^net\/bridge\//).values()].flat(),
     );
     const fault = missing ? 'br_netfilter is not loaded' : `${sysctlName(first.path)} is 0`;
+    // k3s and kube-router turn it on as they start.
+    const beforePods = (await isRecent(facts)) ? 'info' : 'warning';
     return [
       {
         subject: sysctlName(first.path),
-        severity: (await facts.get(podNetwork)).bridge ? 'critical' : 'warning',
+        severity: (await facts.get(podNetwork)).bridge ? 'critical' : beforePods,
         summary: `${fault}, so pods cannot reach a Service whose endpoint is on this node`,
         impact: [...impact, `a Service times out, DNS included, whenever the endpoint it picks is on ${name}`],
         evidence,

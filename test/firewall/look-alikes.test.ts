@@ -182,6 +182,7 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
 await t.test('a node that shows little', onKernel(), async (t) => {
   const lab = await firewallLab(t);
   const remove = (...paths) => paths.forEach((path) => rmSync(lab.root + path, { recursive: true }));
+  const more = { host: { clock: { now: Date.now(), bootedAt: 0 } } };
   remove('/var/lib/cni');
   await lab.run('ip link del veth0a', 'ip link del veth0b');
   for (const [name, change] of [
@@ -192,7 +193,7 @@ await t.test('a node that shows little', onKernel(), async (t) => {
     await expectQuiet(t, lab, name);
     await withRules(lab, iptables('-P FORWARD DROP'), async () => {
       t.match(
-        await expectMended(t, lab, { broken: {} }),
+        await expectMended(t, lab, { broken: {}, more }),
         [{ evidence: { 2: { text: 'pod 10.244.1.2 (assumed)' } } }],
         'a pod is assumed',
       );

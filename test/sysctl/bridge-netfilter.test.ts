@@ -2,7 +2,7 @@ import t from 'tap';
 import { bridgeNetfilter } from '../../probes/sysctl/bridge-netfilter.ts';
 import { dial, stageNode } from '../lab/node.ts';
 import { breaksAndMends, faults, onKernel } from './real-node.ts';
-import { flannelNode, noBridge } from './stand-in.ts';
+import { flannelNode, noBridge, upFor } from './stand-in.ts';
 import { evidenceOf, judgeCases, judgeNode } from './verdict.ts';
 
 const CALL = 'net/bridge/bridge-nf-call-iptables';
@@ -16,9 +16,15 @@ t.test('judges a node on which no flow could be traced', (t) =>
     ['the module is not loaded', flannelNode({ sysctls: missing }), 'critical'],
     [
       'before the first pod makes the bridge',
-      flannelNode({ sysctls: missing, network: { bridge: undefined } }),
+      flannelNode({ sysctls: missing, network: { bridge: undefined }, ...upFor(600) }),
       'warning',
     ],
+    [
+      'the same just after boot',
+      flannelNode({ sysctls: missing, network: { bridge: undefined }, ...upFor(30) }),
+      'info',
+    ],
+    ['with a bridge just after boot', flannelNode({ sysctls: missing, ...upFor(30) }), 'critical'],
     ['0 for IPv6 pods', flannelNode({ sysctls: ipv6Off, network: { subnets: ['fd00:244::/64'] } }), 'critical'],
     ['0 for a family that pods lack', flannelNode({ sysctls: ipv6Off }), 'pass'],
     ['no bridge', flannelNode({ sysctls: missing, network: { ...noBridge, cni: 'calico' } }), 'skipped'],

@@ -3,14 +3,13 @@ import t from 'tap';
 import { ipForward } from '../../probes/sysctl/ip-forward.ts';
 import { dial, stageNode } from '../lab/node.ts';
 import { breaksAndMends, faults, onKernel } from './real-node.ts';
-import { flannelNode, noBridge } from './stand-in.ts';
+import { flannelNode, noBridge, upFor } from './stand-in.ts';
 import { evidenceOf, judgeCases, judgeNode } from './verdict.ts';
 
 const CIS = '/etc/sysctl.d/60-cis.conf';
 const off = { 'net/ipv4/ip_forward': '0', 'net/ipv4/conf/cni0/forwarding': '0', 'net/ipv4/conf/eth0/forwarding': '0' };
 const ipv6Off = { 'net/ipv6/conf/all/forwarding': '0' };
 const noPods = { ...noBridge, cni: 'calico', subnets: [] };
-const upFor = (seconds) => ({ clock: { now: seconds * 1000, bootedAt: 0 } });
 const dualStack = { subnets: ['10.244.1.0/24', 'fd00:244::/64'] };
 
 t.test('judges a node on which no flow could be traced', (t) =>

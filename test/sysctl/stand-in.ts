@@ -13,6 +13,8 @@ const healthy = {
   'net/bridge/bridge-nf-call-iptables': '1',
 };
 
+export const upFor = (seconds) => ({ clock: { now: seconds * 1000, bootedAt: 0 } });
+
 export const noBridge = { bridge: undefined, bridgeName: undefined };
 
 /** For `judgeNode`: a healthy flannel node on which no flow could be traced, but for what is laid over it. */

@@ -1,3 +1,4 @@
+import { isRecent } from '../../cni/facts/agents.ts';
 import { podNetwork } from '../../cni/facts/pod-network.ts';
 import { messageOf } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
@@ -24,7 +25,10 @@ const carriers = {
 
 /** The flows that this node must carry. */
 export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> => {
-  const families = await facts.get(surroundings);
+  const found = await facts.get(surroundings);
+  // Until the first pod, the CNI and kube-proxy may still be adding the rules and sysctls that it will need.
+  const starting = found.every(({ pods }) => pods.every(({ observed }) => !observed)) && (await isRecent(facts));
+  const families = starting ? found.map((around) => ({ ...around, pods: [] })) : found;
   const [{ dataplane }, proxy] = await Promise.all([facts.get(podNetwork), facts.get(serviceProxy)]);
   const throughNetfilter = dataplane === 'netfilter';
   const limits: string[] = [];
@@ -35,7 +39,8 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
     limits.push('Service flows are traced only as far as IPVS');
   if (families.length === 0) limits.push('no flow is traced, because the node has no address');
   else if (throughNetfilter && families.every(({ pods }) => pods.length === 0)) {
-    limits.push('pod flows are not traced, because the node shows no pod and no pod subnet');
+    const why = starting ? 'has only just started, and shows no pod' : 'shows no pod and no pod subnet';
+    limits.push(`pod flows are not traced, because the node ${why}`);
   }
 
   const tables = await (await facts.get(packetModel)).tables('ipv4');
