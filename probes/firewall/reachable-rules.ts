@@ -1,4 +1,4 @@
-import { type Family, isLoopback } from '../address.ts';
+import { type Family, familyOf, isLoopback } from '../address.ts';
 import type { Model } from '../packet/model.ts';
 import type { Hook, Rule, Selector, Table } from '../packet/rule.ts';
 
@@ -37,7 +37,8 @@ async function reachable(model: Model, family: Family, hook: Hook, type: 'nat' |
 /** What an arriving packet must look like to meet a DNAT to loopback. */
 export async function loopbackRedirects(model: Model, family: Family): Promise<Reached['selector'][]> {
   return (await reachable(model, family, 'prerouting', 'nat')).flatMap(({ rule, selector }) => {
-    const target = rule.dnat.find(({ address }) => isLoopback(address));
+    // An inet table holds the rules of both families.
+    const target = rule.dnat.find(({ address }) => familyOf(address) === family && isLoopback(address));
     return target ? [{ ...selector, dport: selector.dport ?? target.port }] : [];
   });
 }
