@@ -126,14 +126,19 @@ export class RoutedJourney extends Journey {
 
     const arrived = await this.walk.hook('ingress', [changing(onPort, { bridge: 'arrived' })]);
     const passed = await this.walk.hook('prerouting', arrived);
-    // br_netfilter also bridges a packet whose new destination is routed back to the same bridge.
-    const crosses = ({ flight }: Runner): boolean => {
-      if (flight.dst === runner.flight.dst) return direct;
-      const { type, hops } = this.#router.lookup(flight);
-      return type === 'unicast' && hops.every(({ device }) => device === bridge.name);
-    };
-    await this.forward(passed.filter(crosses).map(cross));
-    await this.dispatch(passed.filter((each) => !crosses(each)));
+    const crosses = await Promise.all(
+      passed.map(async ({ flight }) => (flight.dst === runner.flight.dst ? direct : this.#isRoutedBack(flight))),
+    );
+    await this.forward(passed.filter((_, index) => crosses[index]).map(cross));
+    await this.dispatch(passed.filter((_, index) => !crosses[index]));
+  }
+
+  /** br_netfilter also bridges a packet whose new destination is routed back to the same bridge. */
+  async #isRoutedBack(flight: Flight): Promise<boolean> {
+    const found = this.#router.lookup(flight);
+    if (found.type !== 'unicast' || found.hops.some(({ device }) => device !== flight.in)) return false;
+    // IPv4 checks forwarding and the source as part of that lookup. IPv6 would do so later.
+    return flight.family === 'ipv6' || (await this.#forwarding.input(flight, found)).every((it) => 'fate' in it);
   }
 
   /** The sender shares a subnet with the destination, and so addresses its frame to that neighbour and not to the node. */

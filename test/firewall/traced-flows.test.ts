@@ -22,8 +22,14 @@ await t.test('each cause has its kind', onKernel(), async (t) => {
     },
     'the pod bridge does not forward': {
       ...sysctl('net.ipv4.conf.cni0.forwarding'),
-      broken: { api: 'timeout' },
-      causes: [/^sysctl net\/ipv4\/conf\/cni0\/forwarding: pod-api .*to-remote-pod/],
+      broken: { api: 'timeout', dns: 'timeout' },
+      causes: [/^sysctl net\/ipv4\/conf\/cni0\/forwarding: pod-api dns .*to-remote-pod/],
+    },
+    'the reverse path filter drops what is translated to a pod on the same bridge': {
+      stage: 'sysctl -qw net.ipv4.conf.cni0.rp_filter=1; ip rule add from 10.244.1.6 to 10.244.1.5 prohibit',
+      undo: 'sysctl -qw net.ipv4.conf.cni0.rp_filter=0; ip rule del from 10.244.1.6 to 10.244.1.5 prohibit',
+      broken: { dns: 'timeout' },
+      causes: [/^sysctl net\/ipv4\/conf\/cni0\/rp_filter: dns/],
     },
     'a route refuses the way to the control plane': {
       ...route('prohibit 10.77.0.1'),
@@ -57,6 +63,9 @@ await t.test('each cause has its kind', onKernel(), async (t) => {
       [`iptables-nft -t nat -A OUTPUT ${dnat}`, `iptables-nft -t nat -A PREROUTING -i eth0 ${dnat}`],
       () => expectQuiet(t, lab, 'that no pod meets'),
     );
+    const inet = `nft 'add table inet proxy; add chain inet proxy pre { type nat hook prerouting priority -110; }
+      add rule inet proxy pre ip6 daddr 2001:db8::7 tcp dport 80 dnat ip6 to [::1]:988'`;
+    await withRules(lab, [inet], () => expectQuiet(t, lab, 'of the other family, in an inet table'));
     const rules = [
       '-t nat -N metadata',
       `-t nat -A metadata ${dnat}`,
