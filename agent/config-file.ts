@@ -4,6 +4,7 @@ import { toDotPath } from 'zod/v4/core';
 import { isAddress } from '../probes/address.ts';
 import { BadInput, messageOf } from '../probes/errors.ts';
 import { checks } from '../probes/registry.ts';
+import { ownFlowSchema } from '../probes/settings.ts';
 import { flagValues, port } from './flags.ts';
 import { readInput } from './input.ts';
 import { decodeText } from '../probes/text.ts';
@@ -38,20 +39,15 @@ const silence = section({
 });
 export type Silence = z.infer<typeof silence>;
 
-const END = 'must be pod, node or an IP address';
-const end = z.string(END).refine((text) => ['pod', 'node'].includes(text) || isAddress(text), END);
-export const flow = section({
+const { from, protocol } = ownFlowSchema.shape;
+const flow = section({
+  ...ownFlowSchema.shape,
   name: required.optional(),
-  from: end.default('pod'),
-  to: end,
+  from: from.default('pod'),
   port,
-  protocol: z
-    .string()
-    .toLowerCase()
-    .pipe(z.enum(['tcp', 'udp'], 'must be tcp or udp'))
-    .default('tcp'),
+  protocol: z.string().toLowerCase().pipe(protocol).default('tcp'),
 })
-  .refine(({ from, to }) => !isAddress(from) || !isAddress(to), 'must have pod or node at one end')
+  .refine((it) => !isAddress(it.from) || !isAddress(it.to), 'must have pod or node at one end')
   .transform((it) => ({ ...it, name: it.name ?? `${it.from} → ${it.to} port ${it.port}/${it.protocol}` }));
 
 // The flags that describe a node or its agent, and not one command line.

@@ -4,6 +4,7 @@ import * as z from 'zod';
 import { toDotPath } from 'zod/v4/core';
 import { BadInput, codeOf, reasonOf } from '../probes/errors.ts';
 import { recording } from '../probes/host/recording.ts';
+import { settingsSchema } from '../probes/settings.ts';
 import { readInput } from './input.ts';
 import { decodeText } from '../probes/text.ts';
 import { output } from './terminal.ts';
@@ -15,17 +16,8 @@ const MAX_SNAPSHOT_MIB = 256;
 
 const header = z.object({ format: z.literal(FORMAT), formatVersion: z.int().min(1), agentVersion: z.string() });
 
-const flow = z.object({
-  name: z.string(),
-  from: z.string(),
-  to: z.string(),
-  protocol: z.enum(['tcp', 'udp']),
-  port: z.int(),
-});
 const content = z.object({
-  settings: z
-    .object({ nodeName: z.string(), nodeIp: z.string(), withoutRuntime: z.boolean(), flows: z.array(flow) })
-    .partial(),
+  settings: settingsSchema,
   recording: recording.refine(
     ({ main }) => z.object({ now: z.int().min(0).max(8e15) }).safeParse(main['clock()']?.value).success,
     { path: ['main', 'clock()'] },
