@@ -3,7 +3,7 @@ import type { PodNetwork, RemoteSubnet } from '../cni/facts/pod-network.ts';
 import { isCalicoRoute } from '../cni/facts/remotes.ts';
 import type { Link } from '../host/links.ts';
 import { type Branch, describe } from '../packet/branch.ts';
-import { routeText } from '../packet/routing.ts';
+import { routeText } from '../packet/route-text.ts';
 import { chainLabel } from '../packet/rule.ts';
 import { isProxyVerdict } from '../proxy/no-endpoints-rule.ts';
 import type { Flow, FlowCause } from './flow.ts';

@@ -41,10 +41,10 @@ export class Repair {
   async widen(needs: Need[]): Promise<boolean> {
     const first = this.#needs.length === 0;
     if (!first && this.#methods.length === 0) return false;
-    const known = ({ site, accept }: Need, other: Need): boolean =>
-      sameSite({ site, accept }, other) &&
-      site.branch.packet.in === other.site.branch.packet.in &&
-      covers(other.accept, accept);
+    const known = (need: Need, other: Need): boolean =>
+      sameSite(need, other) &&
+      need.site.branch.packet.in === other.site.branch.packet.in &&
+      covers(other.accept, need.accept);
     const fresh = needs.filter((need) => !this.#needs.some((other) => known(need, other)));
     this.#needs.push(...fresh);
     // The method was given all this before, and it did not help.

@@ -71,8 +71,6 @@ export interface Branch {
   stack: Rule[];
   /** The base chain that the deciding rule or policy was reached from. */
   base?: BaseChain;
-  /** In iptables' words: `icmp-host-prohibited`, `tcp-reset`. */
-  rejectWith?: string;
   /** What the sender's connect() gives: ETIMEDOUT, ECONNREFUSED, EHOSTUNREACH… */
   errno?: string;
   sent: Packet;
@@ -82,8 +80,6 @@ export interface Branch {
   fate?: 'delivered' | 'left';
   /** The route that it took. */
   route?: Route;
-  /** It went from port to port of one bridge. */
-  bridged: boolean;
   /** The rules that translated it. A reply has none of its own. */
   rewrites: Rewrite[];
   /** What this branch assumes. Empty for one that is certain, given its random choices. */

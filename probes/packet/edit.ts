@@ -1,7 +1,7 @@
+import { familyOf } from '../address.ts';
 import { parseIptablesRule } from './iptables-rule.ts';
 import type { Model } from './model.ts';
 import { type ChainId, type Rule, sameTable, type Selector, type Table } from './rule.ts';
-import { familyOf } from '../address.ts';
 
 export type Acceptance = Selector & { established?: boolean };
 

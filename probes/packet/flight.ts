@@ -82,6 +82,10 @@ export function isTracked({ state }: Flight): boolean {
   return state === 'new' || state === 'established';
 }
 
+export function isOnLoopback(flight: Flight, side: 'src' | 'dst'): boolean {
+  return flight.family === 'ipv4' ? flight[side] >> 24n === 127n : flight[side] === 1n;
+}
+
 export function reversed({ src, dst, sport, dport }: Tuple): Tuple {
   return { src: dst, dst: src, sport: dport, dport: sport };
 }

@@ -1,10 +1,11 @@
-import { fromNumber, isLoopback } from '../address.ts';
+import { fromNumber } from '../address.ts';
 import type { Link } from '../host/links.ts';
 import type { Decider } from './branch.ts';
-import type { Flight } from './flight.ts';
+import { type Flight, isOnLoopback } from './flight.ts';
 import type { Model } from './model.ts';
 import { fixedType } from './network.ts';
-import { type Lookup, lookupText, type Router } from './routing.ts';
+import { lookupText } from './route-text.ts';
+import type { Lookup, Router } from './router.ts';
 
 /** What routing does with a packet. */
 export type Routed =
@@ -22,8 +23,6 @@ const refusals: Record<string, { own: string; ipv4?: string; ipv6?: string }> = 
 
 const kernel = (text: string): Routed => ({ verdict: 'drop', by: { kind: 'kernel', text } });
 const isLocal = (type: string): boolean => ['local', 'broadcast', 'anycast'].includes(type);
-const onLoopback = ({ family, ...flight }: Flight, side: 'src' | 'dst'): boolean =>
-  flight[side] >> (family === 'ipv4' ? 24n : 0n) === (family === 'ipv4' ? 127n : 1n);
 
 function routeDecider({ dst, family }: Flight, found: Lookup): Decider {
   const address = fromNumber(dst, family);
@@ -58,7 +57,7 @@ export class Forwarding {
     if (found.hops.length === 0 || found.type in refusals) return [refused(flight, found, true)];
     return Promise.all(
       devicesOf(found).map(async (out): Promise<Routed> => {
-        const leaks = flight.family === 'ipv4' && out !== 'lo' && onLoopback(flight, 'src');
+        const leaks = flight.family === 'ipv4' && out !== 'lo' && isOnLoopback(flight, 'src');
         const blocked = leaks ? await this.#localnet(out, 'a loopback source may not leave the node') : undefined;
         return blocked ? { ...blocked, errno: 'EINVAL' } : { fate: 'left', by, out };
       }),
@@ -79,7 +78,7 @@ export class Forwarding {
       return [(await this.#source(flight, device, undefined)) ?? { fate: 'delivered', by }];
     // IPv6 looks at its forwarding switch only once it has a route.
     if (found.type !== 'unicast' && flight.family === 'ipv6') return [refused(flight, found, false)];
-    const off = await this.forwardingOff(flight, device);
+    const off = await this.#forwardingOff(flight, device);
     if (off) return [off];
     if (found.type !== 'unicast') return [refused(flight, found, false)];
     if (flight.family === 'ipv6' && flight.src >> 118n === 0x3fan)
@@ -89,7 +88,7 @@ export class Forwarding {
     );
   }
 
-  async forwardingOff({ family }: Flight, device: string): Promise<Routed | undefined> {
+  async #forwardingOff({ family }: Flight, device: string): Promise<Routed | undefined> {
     const off = (path: string): Routed => ({
       verdict: 'drop',
       by: { kind: 'sysctl', path, value: '0', needed: '1', why: `packets that arrive on ${device} are not forwarded` },
@@ -105,7 +104,7 @@ export class Forwarding {
   }
 
   async #martian(flight: Flight, device: string): Promise<Routed | undefined> {
-    const side = (['dst', 'src'] as const).find((each) => onLoopback(flight, each));
+    const side = (['dst', 'src'] as const).find((each) => isOnLoopback(flight, each));
     const name = side === 'dst' ? 'destination' : 'source';
     if (fixedType(flight.src, flight.family)) return kernel('the source is not the address of one machine');
     if (side === undefined) return undefined;
@@ -129,7 +128,7 @@ export class Forwarding {
     const source = fromNumber(src, 'ipv4');
     if (back.type === 'broadcast') return kernel(`the source ${source} is a broadcast address`);
     if (back.type === 'local' && !(await this.#either(device, 'accept_local'))) {
-      if (isLoopback(source)) return kernel(`the source ${source} is the node's own`);
+      if (isOnLoopback(flight, 'src')) return kernel(`the source ${source} is the node's own`);
       const path = `net/ipv4/conf/${device}/accept_local`;
       const why = `the source ${source} is one of the node's own addresses`;
       return { verdict: 'drop', by: { kind: 'sysctl', path, value: '0', needed: '1', why } };

@@ -1,4 +1,3 @@
-import { bitsOf } from '../address.ts';
 import { type Flight, isTracked, isTranslated, protocolNumber, tupleOf } from './flight.ts';
 import { inIpset } from './ipset.ts';
 import {
@@ -128,12 +127,12 @@ const addressType = (side: Side): Match =>
     return (view) => {
       const { flight, network } = view;
       const type = network.addressType(view, side, limit && flight[limit]);
-      if (bitsOf(flight.family) === 32) return type instanceof Unknown ? type : types.includes(type);
+      if (flight.family === 'ipv4') return type instanceof Unknown ? type : types.includes(type);
       // IPv6 wants every class that is named, of which its local addresses are unicast too, and one of the route types.
       const own = fixedType(flight[side], 'ipv6') ?? 'unicast';
       if (types.some((named) => !routed.includes(named) && named !== own)) return false;
-      if (routed.length === 0 || type instanceof Unknown)
-        return routed.length === 0 || (type instanceof Unknown && type);
+      if (routed.length === 0) return true;
+      if (type instanceof Unknown) return type;
       return routed.includes(['blackhole', 'prohibit'].includes(type) ? 'unreachable' : type);
     };
   });

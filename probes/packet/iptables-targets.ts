@@ -9,6 +9,10 @@ type Target = (options: Option[]) => Statement;
 const find = (options: Option[], ...names: string[]): Option | undefined =>
   options.find(({ name }) => names.includes(name));
 
+function required(options: Option[], name: string, ...aliases: string[]): string {
+  return valueOf(find(options, name, ...aliases) ?? { name, negated: false, values: [] });
+}
+
 const fixed =
   (action: Action): Target =>
   () =>
@@ -40,10 +44,7 @@ export function dnatEndpoints(options: Option[]): Endpoint[] {
 const nat =
   (kind: 'dnat' | 'snat', name: string): Target =>
   (options) => {
-    const action = {
-      kind,
-      ...parseNatTarget(valueOf(find(options, name, '--to') ?? { name, negated: false, values: [] })),
-    };
+    const action = { kind, ...parseNatTarget(required(options, name, '--to')) };
     return () => action;
   };
 
@@ -96,7 +97,7 @@ const connmark: Target = (options) => {
 };
 
 const netmap: Target = (options) => {
-  const { first, last } = parseAddress(valueOf(find(options, '--to') ?? { name: '--to', negated: false, values: [] }));
+  const { first, last } = parseAddress(required(options, '--to'));
   return ({ flight, hook }) => {
     const [kind, old] = ['prerouting', 'output'].includes(hook)
       ? (['dnat', flight.dst] as const)

@@ -1,10 +1,11 @@
 import { fromNumber } from '../address.ts';
 import type { Link } from '../host/links.ts';
 import type { Decider } from './branch.ts';
-import type { Flight } from './flight.ts';
+import { type Flight, isOnLoopback } from './flight.ts';
 import { Forwarding, type Routed } from './forwarding.ts';
 import type { Model } from './model.ts';
-import { type Router, routingRuleText } from './routing.ts';
+import { routingRuleText } from './route-text.ts';
+import type { Router } from './router.ts';
 import { changing, merge, noting, type Runner, withStep } from './runner.ts';
 import type { Walk } from './walk.ts';
 
@@ -66,10 +67,9 @@ export class Journey {
 
   /** Gives the branches that go on, with `out` set unless they are for the node. */
   protected route(runner: Runner, direction: 'input' | 'output'): Promise<Runner[]> {
-    const { family, dst, original, rewrites } = runner.flight;
-    const toLoopback = /^(127\.|::1$)/.test(fromNumber(dst, family));
+    const { dst, original, rewrites } = runner.flight;
     const isLocal =
-      toLoopback ||
+      isOnLoopback(runner.flight, 'dst') ||
       (direction === 'output' ? dst === original.src : rewrites.some(({ rule }) => rule.target === 'REDIRECT'));
     const out = isLocal ? (direction === 'output' ? 'lo' : undefined) : this.#givenOut;
     const text = out !== undefined ? `leaves by ${out}` : direction === 'input' ? 'is for the node' : 'leaves the node';

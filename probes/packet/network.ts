@@ -1,7 +1,8 @@
-import { addressOf, type Family, familyOf, fromNumber, isLoopback, toNumber } from '../address.ts';
+import { addressOf, type Family, familyOf, fromNumber, toNumber } from '../address.ts';
 import type { Link } from '../host/links.ts';
-import type { Flight } from './flight.ts';
-import { type Lookup, type Router, sourceAddress } from './routing.ts';
+import { type Flight, isOnLoopback } from './flight.ts';
+import type { Lookup, Router } from './router.ts';
+import { sourceAddress } from './routing.ts';
 import { Unknown, type View } from './statement.ts';
 
 export type Side = 'src' | 'dst';
@@ -66,7 +67,7 @@ export function liveNetwork(router: Router, links: Link[]): Network {
 export function assumedNetwork(givenOut: string | undefined): Network {
   function isLocal({ flight, hook }: View, side: Side): boolean | Unknown {
     const sentHere = flight.in === undefined || flight.in === 'lo';
-    if (isLoopback(fromNumber(flight[side], flight.family))) return true;
+    if (isOnLoopback(flight, side)) return true;
     if (side === 'src') return sentHere;
     if (sentHere) return flight.in === 'lo' || givenOut === 'lo' || flight.dst === flight.original.src;
     if (givenOut === undefined) return true;

@@ -17,7 +17,7 @@ import {
   type Value,
 } from './value.ts';
 
-export const MAX_DRAWS = 65536;
+const MAX_DRAWS = 65536;
 
 /** What a rule's expressions add to it while they are compiled. */
 export interface Needs {
@@ -35,7 +35,7 @@ export function constantOf(json: unknown): bigint | undefined {
     : parts.reduce((a, b) => (a === undefined || b === undefined ? undefined : a | b));
 }
 
-export function patternOf(element: unknown): Pattern {
+function patternOf(element: unknown): Pattern {
   const json = bare(element);
   if (typeof json === 'string') return addressRange(json) ?? json;
   const [tag, body] = tagged(json);

@@ -31,6 +31,7 @@ export interface Runner {
 export interface Ending extends Decision {
   runner: Runner;
   verdict: 'accept' | 'drop' | 'reject' | 'unknown';
+  /** In iptables' words: `icmp-host-prohibited`, `tcp-reset`. */
   rejectWith?: string;
   errno?: string;
   fate?: 'delivered' | 'left';

@@ -5,7 +5,7 @@ import { Journey, RoutedJourney } from './journey.ts';
 import { RulesChanged } from './limits.ts';
 import type { Model } from './model.ts';
 import { assumedNetwork, liveNetwork } from './network.ts';
-import { routerOf } from './routing.ts';
+import { routerOf } from './router.ts';
 import { entryOf } from './rule.ts';
 import { type Ending, stepsOf } from './runner.ts';
 import { Walk } from './walk.ts';
@@ -41,14 +41,13 @@ function errnoOf({ verdict, errno, rejectWith = '', runner: { flight } }: Ending
 }
 
 function branchOf(ending: Ending, sent: Packet): Branch {
-  const { runner, verdict, decidedBy, stack, base, rejectWith, fate } = ending;
+  const { runner, verdict, decidedBy, stack, base, fate } = ending;
   const { flight, route, assumptions } = runner;
   const { rewrites, ctMark: mark } = flight;
   return {
-    ...{ verdict, decidedBy, stack, base, rejectWith, fate, route, sent, rewrites },
+    ...{ verdict, decidedBy, stack, base, fate, route, sent, rewrites },
     errno: errnoOf(ending),
     packet: packetOf(flight),
-    bridged: flight.bridge === 'crossing',
     doubts: assumptions.map(({ at, why }) => ({ at, why })),
     steps: stepsOf(runner),
     connection: isTracked(flight) ? { original: sent, mark } : undefined,

@@ -14,7 +14,7 @@ export interface Range {
 /** A string is an interface's name, where a last `*` stands for any ending, or a symbol. */
 export type Pattern = Range | string | Pattern[];
 
-export const stateBits = { invalid: 1n, established: 2n, related: 4n, new: 8n, untracked: 64n };
+const stateBits = { invalid: 1n, established: 2n, related: 4n, new: 8n, untracked: 64n };
 const statusBits = { expected: 1n, 'seen-reply': 2n, assured: 4n, confirmed: 8n, snat: 16n, dnat: 32n, dying: 512n };
 const tcpBits = { fin: 1n, syn: 2n, rst: 4n, psh: 8n, ack: 16n, urg: 32n, ecn: 64n, cwr: 128n };
 const symbols = new Map(Object.entries({ ...stateBits, ...statusBits, ...tcpBits }));

@@ -7,7 +7,8 @@ import type { Blockage } from '../firewall/flow.ts';
 import type { Route } from '../host/routing.ts';
 import { links } from '../node/basics.ts';
 import { packetModel } from '../node/packet-model.ts';
-import { type RouteAnswer, routeText, routeTo, routingRuleText } from '../packet/routing.ts';
+import { routeText, routingRuleText } from '../packet/route-text.ts';
+import { type RouteAnswer, routeTo } from '../packet/routing.ts';
 import { sh } from '../shell.ts';
 
 export interface Diagnosis extends Pick<Problem, 'subject' | 'remedy'> {

@@ -100,7 +100,7 @@ await t.test('a reply from the same bridge is translated back only when netfilte
     const model = stagedModel({ tables: { nat: service('10.244.1.6:8080') }, sysctls: { [path]: value } });
     return (await traceReply(model, (await trace(model, toService)).shown)).shown;
   };
-  t.match(await reply('1'), { verdict: 'accept', bridged: true, packet: { src: '10.96.0.1', sport: 80 } });
+  t.match(await reply('1'), { verdict: 'accept', packet: { src: '10.96.0.1', sport: 80, out: 'cni0' } });
   t.match(await reply('0'), { verdict: 'drop', decidedBy: { path, value: '0' } });
   t.match(await reply(undefined), { verdict: 'drop', decidedBy: { path, value: 'missing' } });
 });

@@ -7,7 +7,7 @@ import type { ApiNode } from '../../host/api-objects.ts';
 import type { Link, Neighbour, TunnelEndpoint } from '../../host/links.ts';
 import type { Route } from '../../host/routing.ts';
 import { links, neighbours } from '../../node/basics.ts';
-import { routeText } from '../../packet/routing.ts';
+import { routeText } from '../../packet/route-text.ts';
 import { sh } from '../../shell.ts';
 
 /** One family's VXLAN link. A packet needs a route to it, a neighbour entry on it, and an entry in its FDB. */
