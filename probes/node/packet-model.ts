@@ -1,7 +1,7 @@
 import type { Outline } from '../check.ts';
 import { defineFact } from '../facts.ts';
 import { modelOf } from '../packet/model.ts';
-import { firewallLines, routingLines } from '../packet/outline.ts';
+import { firewallLines } from '../packet/outline.ts';
 import { links } from './basics.ts';
 
 /** The node's rules, links, routes and sysctls. It reads nothing until a part is asked for. */
@@ -10,9 +10,4 @@ export const packetModel = defineFact((host, facts) => Promise.resolve(modelOf(h
 export const firewallOutline: Outline = {
   name: 'firewall rules',
   lines: async (facts) => firewallLines(await facts.get(packetModel)),
-};
-
-export const routeOutline: Outline = {
-  name: 'routes',
-  lines: async (facts) => routingLines(await facts.get(packetModel)),
 };

@@ -53,18 +53,22 @@ export async function firewallLines(model: Model): Promise<string[]> {
 }
 
 /** Routes to single pods are left out, and those to other nodes' pods become one line for each way. */
-export async function routingLines(model: Model): Promise<string[]> {
+export async function routingLines(model: Model, peerSubnets: string[] = []): Promise<string[]> {
   const tunnels = (await model.links()).filter(({ tunnel }) => tunnel).map(({ name }) => name);
+  const anonymous = await anonymiser(model);
+  const peers = new Set(peerSubnets);
   const line = (route: Route): string[] => {
     const { device = '', gateway } = route.hops[0] ?? {};
     if (route.table === 'local' || podLink.test(device) || contains('fe80::/10', route.dst)) return [];
-    const toPeer = tunnels.includes(device) || (route.protocol === 'bird' && gateway !== undefined);
+    const toPeer =
+      tunnels.includes(device) || (gateway !== undefined && (route.protocol === 'bird' || peers.has(route.dst)));
     return [toPeer ? `other nodes' pods by ${device}` : routeText(route)];
   };
   const lines: string[] = [];
   for (const family of families) {
     lines.push(...(await model.routingRules(family)).map((rule) => `${family} rule ${routingRuleText(rule)}`));
-    lines.push(...new Set((await model.routes(family)).flatMap(line).map((text) => `${family} route ${text}`)));
+    const routes = (await model.routes(family)).flatMap(line).map((text) => anonymous(`${family} route ${text}`));
+    lines.push(...new Set(routes.sort()));
   }
-  return lines.map(await anonymiser(model));
+  return lines.map(anonymous);
 }

@@ -1,7 +1,17 @@
-import type { Area } from '../check.ts';
-import { routeOutline } from '../node/packet-model.ts';
+import type { Area, Outline } from '../check.ts';
+import { podNetwork } from '../cni/facts/pod-network.ts';
+import { packetModel } from '../node/packet-model.ts';
+import { routingLines } from '../packet/outline.ts';
 import { blockedFlow } from './blocked-flow.ts';
 import { flannelPeers } from './flannel-peers.ts';
 import { podOverlap } from './pod-overlap.ts';
+
+const routeOutline: Outline = {
+  name: 'routes',
+  async lines(facts) {
+    const peerSubnets = (await facts.ifKnown(podNetwork))?.remotes.map(({ subnet }) => subnet) ?? [];
+    return routingLines(await facts.get(packetModel), peerSubnets);
+  },
+};
 
 export const route: Area = { checks: [podOverlap, flannelPeers, blockedFlow], outlines: [routeOutline] };

@@ -139,9 +139,8 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
       writeFileSync(`${folder}/${name}`, await cluster.kubectl([...exec, 'nodenet', 'snapshot', '-'], binary));
     }
     const diff = (a, b) => nodenet('diff', `${folder}/${a}`, `${folder}/${b}`);
-    // Each node has a route to the other's pods, and on a busy machine a probe can time out.
-    const changes = ({ stdout }) =>
-      stdout.match(/^[-+?] (?!ipv4 route 10\.244\.[12]\.0\/24 via|info |unknown ).*/gm) ?? [];
+    // On a busy machine a probe can time out.
+    const changes = ({ stdout }) => stdout.match(/^[-+?] (?!info |unknown ).*/gm) ?? [];
 
     await node2.kubeProxy.start({ mode: 'iptables' });
     await eventually(
