@@ -1,6 +1,7 @@
 // Large nodes, on the real kernel.
 import { createHash } from 'node:crypto';
 import { addressAt } from '../../probes/address.ts';
+import { buildAgentImage } from '../lab/cluster/agent-image.ts';
 import { rejectForwarding } from '../lab/incidents.ts';
 import { iptablesServices, nftServices } from '../lab/node-services.ts';
 import { stageNode } from '../lab/node.ts';
@@ -26,6 +27,14 @@ export async function nodeWithServices(t, proxy, count) {
     await lab.node.exec([`${proxy}-restore`], { input: iptablesServices(services, lab.ip.clusterCidr) });
   }
   return lab;
+}
+
+/** Lays the image's programs and libraries over the machine's, in the node's own mount namespace. */
+export async function useImageTools({ node }) {
+  await node.sh(`mount -t tmpfs none /mnt; cd /mnt; mkdir root; tar -xf ${await buildAgentImage()}
+    for layer in $(node -p 'require("./manifest.json")[0].Layers.join(" ")'); do tar -xf $layer -C root usr || true; done
+    rm -r root/usr/local
+    mount -t overlay -o lowerdir=/mnt/root/usr:/usr overlay /usr; nft --version | grep -qv 'v1\\.0\\.'`);
 }
 
 /** A figure means nothing unless the agent, under that load, passes the healthy node and finds a planted fault. */

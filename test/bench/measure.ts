@@ -7,18 +7,24 @@ const TICKS_PER_SECOND = 100;
 const SAMPLE_MS = 5;
 
 /** As the image runs it. */
-export const env = {
-  NODE_OPTIONS: /NODE_OPTIONS=("[^"]*"|\S+)/.exec(readFileSync('Dockerfile', 'utf8'))[1].replaceAll('"', ''),
-};
+export const env = Object.fromEntries(
+  [.../^ENV .*/m.exec(readFileSync('Dockerfile', 'utf8'))[0].matchAll(/(\w+)=(?:"([^"]*)"|(\S+))/g)].map(
+    ([, name, quoted, bare]) => [name, quoted ?? bare],
+  ),
+);
 
 const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 
-/** The CPU seconds of one run, and the peak MiB of its largest single process. */
-export async function timed(where, command) {
-  const { stderr } = await where.start(['/usr/bin/time', '-f', '%U %S %M', ...command], { env, stdout: 'ignore' });
+export const TIME = ['/usr/bin/time', '-f', '%U %S %M'];
+
+/** From a run under `TIME`: its CPU seconds, and the peak MiB of its largest single process. */
+export function costOf({ stderr }) {
   const [user, system, kib] = stderr.split('\n').at(-1).split(' ').map(Number);
   return { cpu: user + system, mib: kib / 1024 };
 }
+
+export const timed = async (where, command) =>
+  costOf(await where.start([...TIME, ...command], { env, stdout: 'ignore' }));
 
 /** Takes the measures in turns, so that the machine's moods fall on all alike. Gives median CPU and peak memory. */
 export async function inTurns(rounds, ...measures) {

@@ -23,7 +23,7 @@ for (const name of wanted) {
   const endings = [];
   try {
     const figures = await benchmarks[name]({ teardown: (ending) => endings.unshift(ending) });
-    console.log([name, ...Object.entries(figures).map(([what, figure]) => `  ${what.padEnd(36)}${figure}`)].join('\n'));
+    console.log([name, ...Object.entries(figures).map(([what, figure]) => `  ${what.padEnd(40)}${figure}`)].join('\n'));
   } finally {
     for (const ending of endings) await ending();
   }

@@ -1,27 +1,31 @@
 import { eventually } from '../lab/namespace.ts';
-import { nodeWithServices, proveSight } from './loads.ts';
+import { nodeWithServices, proveSight, useImageTools } from './loads.ts';
 import { inTurns, serve, timed, timedCheck } from './measure.ts';
 
 const cost = ({ cpu, mib }) => `${cpu.toFixed(2)} s, ${mib.toFixed(0)} MiB`;
 
-/** One pass and a steady cycle, beside one dump by the firewall's own tool. */
-async function against(lab, dump) {
+/** One pass and a steady cycle, each beside dumps by the firewall's own tool. */
+async function measure(lab, dump) {
   await proveSight(lab);
-  const [tool, pass] = await inTurns(
-    5,
-    () => timed(lab.node, dump.split(' ')),
-    () => timedCheck(lab.node, '--host-root', lab.root),
-  );
+  const dumped = () => timed(lab.node, dump.split(' '));
+  const [tool, pass] = await inTurns(7, dumped, () => timedCheck(lab.node, '--host-root', lab.root));
   const agent = await serve(lab, '2s');
   const mib = await agent.mib(6);
-  const cycle = { ...(await agent.cpu(10)), mib };
+  const [toolAgain, cycle] = await inTurns(5, dumped, () => agent.cpu(2));
   await agent.stop();
-  const ratio = ({ cpu }) => `${(cpu / tool.cpu).toFixed(2)}×`;
   return {
     [dump]: cost(tool),
-    'nodenet check (largest process)': `${cost(pass)}: ${ratio(pass)}`,
-    'a steady cycle (with children)': `${cost(cycle)}: ${ratio(cycle)}`,
+    'check (largest process)': `${cost(pass)}: ${(pass.cpu / tool.cpu).toFixed(2)}×`,
+    'a steady cycle (with tools)': `${cost({ ...cycle, mib })}: ${(cycle.cpu / toolAgain.cpu).toFixed(2)}×`,
   };
+}
+
+/** Releases of nft differ much in what they fetch, so the image's tools and the machine's are both measured. */
+async function against(lab, dump) {
+  const own = await measure(lab, dump);
+  await useImageTools(lab);
+  const named = (whose, figures) => Object.entries(figures).map(([what, figure]) => [`${whose}: ${what}`, figure]);
+  return Object.fromEntries([...named('machine', own), ...named('image', await measure(lab, dump))]);
 }
 
 export const iptablesNft = async (t) => against(await nodeWithServices(t, 'iptables-nft', 10_000), 'iptables-nft-save');

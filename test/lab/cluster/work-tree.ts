@@ -24,8 +24,8 @@ export function workTreeAgent(node, { kubectl, pki }) {
   let issued;
 
   /** The result is execa's, and never a rejection. To leave `serve` running, do not wait for it. */
-  async function nodenet(args, { credentials = false, ...options } = {}) {
-    const command = [...nodenetCommand, ...args];
+  async function nodenet(args, { credentials = false, under = [], ...options } = {}) {
+    const command = [...under, ...nodenetCommand, ...args];
     if (!credentials) return node.start(command, options);
     await (issued ??= issueToken());
     const env = {
