@@ -45,7 +45,7 @@ const flow = section({
   name: required.optional(),
   from: from.default('pod'),
   port,
-  protocol: z.string().toLowerCase().pipe(protocol).default('tcp'),
+  protocol: z.string('must be tcp or udp').toLowerCase().pipe(protocol).default('tcp'),
 })
   .refine((it) => !isAddress(it.from) || !isAddress(it.to), 'must have pod or node at one end')
   .transform((it) => ({ ...it, name: it.name ?? `${it.from} → ${it.to} port ${it.port}/${it.protocol}` }));

@@ -7,11 +7,17 @@ const MAX_BATCH = 300;
 export interface LargeTableMemory {
   /** The chains that were asked for. */
   asked: Set<string>;
-  /** Chains with sets, each with its cheap listing, which has every rule's handle. A rule that changes gets a new one. */
+  /** Those chains, each with its cheap listing, which has every rule's handle. A rule that changes gets a new one. */
   decoded: Map<string, { outline: string; objects: unknown[] }>;
 }
 
 const metainfo = z.object({ metainfo: z.object({ version: z.string() }) });
+
+const filledMap = z.object({ map: z.object({ elem: z.instanceof(Array) }) });
+
+export function countElements(objects: unknown[]): number {
+  return filledMap.safeParse(objects.at(-1)).data?.map.elem.length ?? 0;
+}
 
 /** From 1.1.1 on, nft can list several chains from one fetch. */
 export function listsInBatches(objects: unknown[]): boolean {
@@ -21,7 +27,8 @@ export function listsInBatches(objects: unknown[]): boolean {
 
 /**
  * Reads single chains of kube-proxy's table. To list even one, nft fetches each Service's inline map with a request of
- * its own, which takes seconds on a large node. So the chains are read many at a time, or in a way that fetches no map.
+ * its own, which takes seconds on a large node. So the chains are first listed in a way that fetches no map, and only
+ * those that have changed are read in full, many at a time where nft can.
  */
 export class LargeTable {
   readonly #nft: Nft;
@@ -30,6 +37,7 @@ export class LargeTable {
   readonly #before: LargeTableMemory;
   readonly #read = new Map<string, unknown[] | undefined>();
   readonly #likely: Set<string>;
+  #outlines: Promise<Map<string, string>> | undefined;
   #queue: Promise<unknown> = Promise.resolve();
 
   readonly memory: LargeTableMemory = { asked: new Set(), decoded: new Map() };
@@ -43,12 +51,23 @@ export class LargeTable {
   }
 
   async chain(chain: string): Promise<unknown[] | undefined> {
-    const objects = await (this.#batches ? this.#inBatch(chain) : this.#alone(chain));
+    const { outline, objects: complete } = await this.#outline(chain);
+    const kept = this.#before.decoded.get(chain);
+    const objects = complete ?? (kept && kept.outline === outline ? kept.objects : await this.#inFull(chain));
     if (objects) this.memory.asked.add(chain);
+    if (objects && outline !== undefined) this.memory.decoded.set(chain, { outline, objects });
     return objects;
   }
 
-  #inBatch(chain: string): Promise<unknown[] | undefined> {
+  /** A batch's complaints are about the whole table, so none of its listings is known to be complete. */
+  async #outline(chain: string): Promise<{ outline?: string; objects?: unknown[] }> {
+    if (!this.#batches) return (await this.#nft.chainWithoutSets(this.#name, chain)) ?? {};
+    this.#outlines ??= this.#nft.outlines(this.#name, [...this.#before.asked].slice(0, MAX_BATCH));
+    return { outline: (await this.#outlines).get(chain) };
+  }
+
+  #inFull(chain: string): Promise<unknown[] | undefined> {
+    if (!this.#batches) return this.#nft.list('chain', this.#name, chain);
     this.#likely.add(chain);
     const turn = this.#queue.then(async () => {
       if (!this.#read.has(chain)) await this.#fetch(chain);
@@ -70,15 +89,5 @@ export class LargeTable {
       for (const [, target = ''] of JSON.stringify(objects ?? []).matchAll(/"target":"([^"\\]+)"/g))
         this.#likely.add(target);
     }
-  }
-
-  async #alone(chain: string): Promise<unknown[] | undefined> {
-    const cheap = await this.#nft.chainWithoutSets(this.#name, chain, 'cluster-ips');
-    if (cheap?.objects) return cheap.objects;
-    const kept = this.#before.decoded.get(chain);
-    const objects =
-      kept && kept.outline === cheap?.outline ? kept.objects : await this.#nft.list('chain', this.#name, chain);
-    if (cheap && objects) this.memory.decoded.set(chain, { outline: cheap.outline, objects });
-    return objects;
   }
 }

@@ -34,8 +34,10 @@ export class LegacyDump {
     const prefix = Buffer.from(`-A ${name} `);
     // In a table that lacks a hook, an ordinary chain may have that hook's name.
     const builtIn = BUILT_IN.includes(name) ? this.#pastBuiltIn(prefix) : this.size;
-    const start = this.#compare(builtIn, prefix) === 0 ? builtIn : this.#bisect(prefix);
-    let end = start;
+    const isBuiltIn = this.#compare(builtIn, prefix) === 0;
+    const start = isBuiltIn ? builtIn : this.#bisect(prefix);
+    // `!` sorts just after the space that ends the name.
+    let end = isBuiltIn ? start : this.#bisect(Buffer.from(`-A ${name}!`));
     while (this.#compare(end, prefix) === 0) end = this.#nextLine(end);
     const lines = [this.#bytes.subarray(declared, this.#nextLine(declared)), this.#bytes.subarray(start, end)];
     return rulesIn(this.#program, Buffer.concat(lines));

@@ -17,6 +17,13 @@ export interface TableName {
 
 type Kind = 'table' | 'chain' | 'set' | 'map';
 
+export type KnownSets = Map<string, { text: string; objects: unknown[] }>;
+
+const serviceSets = new Map<string, Kind>([
+  ['service-ips', 'map'],
+  ['cluster-ips', 'set'],
+]);
+
 /** Names go in as JSON, because nft's own syntax cannot quote them. */
 function request({ family, table }: TableName, wanted: [Kind, string | undefined][], ...more: object[]): string {
   const commands = wanted.map(([kind, name]) => ({
@@ -109,6 +116,17 @@ export class Nft {
     return text === undefined ? undefined : parse(text);
   }
 
+  /** A set or a map. If one that grows with the Services is as `known` has it, so are its objects, and all made of them. */
+  async set(table: TableName, name: string, known: KnownSets): Promise<unknown[] | undefined> {
+    const kind = table.table === 'kube-proxy' ? serviceSets.get(name) : undefined;
+    if (!kind) return (await this.list('map', table, name)) ?? this.list('set', table, name);
+    const asked = request(table, [[kind, name]]);
+    const text = await this.#run(['-j', asked]).catch(unlessMissing);
+    if (text === undefined) known.delete(asked);
+    else if (known.get(asked)?.text !== text) known.set(asked, { text, objects: parse(text) });
+    return known.get(asked)?.objects;
+  }
+
   /** One listing for each chain, or `undefined` if any does not exist. */
   async chains(table: TableName, names: string[]): Promise<unknown[][] | undefined> {
     const wanted = names.map((name): [Kind, string] => ['chain', name]);
@@ -119,27 +137,38 @@ export class Nft {
     return listings?.length === names.length ? listings : undefined;
   }
 
-  /**
-   * Asked for a chain and a set together, an older nft fetches no other set. It then prints a rule that needs one with
-   * its handle only, and complains. So `objects` is given only when the listing is complete.
-   */
+  /** `objects` is given only when the listing is complete. */
   async chainWithoutSets(
     table: TableName,
     chain: string,
-    set: string,
   ): Promise<{ outline: string; objects?: unknown[] } | undefined> {
-    const args = [
-      '-j',
-      '-t',
-      request(table, [
-        ['chain', chain],
-        ['set', set],
-      ]),
-    ];
+    const listed = await this.#withoutSets(table, [chain]);
+    const outline = listed?.outlines.get(chain);
+    return outline === undefined ? undefined : { outline, objects: listed?.complete ? parse(outline) : undefined };
+  }
+
+  /** Listings that show whether a chain has changed. There are none if any of the chains does not exist. */
+  async outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
+    return (chains.length > 0 ? await this.#withoutSets(table, chains) : undefined)?.outlines ?? new Map();
+  }
+
+  /**
+   * Asked for chains and then one of kube-proxy's sets, nft fetches no other set. It prints a rule that needs one
+   * without that part, but with its handle, and complains.
+   */
+  async #withoutSets(
+    table: TableName,
+    chains: string[],
+  ): Promise<{ outlines: Map<string, string>; complete: boolean } | undefined> {
+    const wanted = chains.map((name): [Kind, string] => ['chain', name]);
+    const args = ['-j', '-t', request(table, [...wanted, ['set', 'cluster-ips']])];
     const output = await runTool(this.#signal, 'nft', args).catch(unlessMissing);
     if (!output) return undefined;
-    const [outline = ''] = output.stdout.toString().split('\n');
-    return { outline, objects: output.stderr === '' ? parse(outline) : undefined };
+    const lines = output.stdout.toString().split('\n');
+    return {
+      outlines: new Map(chains.map((name, index) => [name, lines[index] ?? ''])),
+      complete: output.stderr === '',
+    };
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */

@@ -1,8 +1,8 @@
 import type { Family } from '../address.ts';
 import { BUILT_IN, countLines, type Dump, isIncompatible, listRules, save } from './netfilter-iptables.ts';
-import { LargeTable, type LargeTableMemory, listsInBatches } from './netfilter-large.ts';
+import { countElements, LargeTable, type LargeTableMemory, listsInBatches } from './netfilter-large.ts';
 import { type LegacyDump, saveLegacy } from './netfilter-legacy.ts';
-import { type BaseChainObject, baseChainsIn, Nft, type TableName } from './netfilter-nft.ts';
+import { type BaseChainObject, baseChainsIn, type KnownSets, Nft, type TableName } from './netfilter-nft.ts';
 import type { TableListing } from './netfilter.ts';
 import type { Cycle } from './source.ts';
 
@@ -40,6 +40,7 @@ export interface FirewallMemory {
   /** Of each family with a large table, where listing them costs more than all else together. */
   baseChains: Map<string, { at: number; chains: BaseChainObject[] }>;
   largeTables: Map<string, LargeTableMemory>;
+  sets: KnownSets;
 }
 
 const keyOf = ({ family, table }: TableName): string => `${family} ${table}`;
@@ -109,9 +110,7 @@ export class Firewall {
   }
 
   nftSet(name: TableName, set: string): Promise<unknown[] | undefined> {
-    const read = async (): Promise<unknown[] | undefined> =>
-      (await this.#nft.list('map', name, set)) ?? this.#nft.list('set', name, set);
-    return this.#once(`set ${keyOf(name)} ${set}`, read);
+    return this.#once(`set ${keyOf(name)} ${set}`, () => this.#nft.set(name, set, this.#memory.sets));
   }
 
   /** Asking iptables-legacy for a table would create it, so the kernel's list comes first. */
@@ -227,7 +226,7 @@ export class Firewall {
   async #isLargeProxy(name: TableName): Promise<boolean> {
     if (name.table !== 'kube-proxy' || this.#cycle.options.whole === true || this.#memory.small.has(keyOf(name)))
       return false;
-    return JSON.stringify((await this.nftSet(name, 'service-ips')) ?? []).split('"goto"').length > MANY_SERVICES;
+    return countElements((await this.nftSet(name, 'service-ips')) ?? []) > MANY_SERVICES;
   }
 
   async #baseChains({ family, table }: TableName): Promise<BaseChainObject[]> {
@@ -237,6 +236,8 @@ export class Firewall {
     if (isFresh && ['nat', 'kube-proxy'].includes(table) && own(kept.chains).length > 0) return own(kept.chains);
     const chains = await this.#once(`chains ${family}`, () => this.#nft.baseChains(family));
     this.#memory.baseChains.set(family, { at: performance.now(), chains });
+    // A rule that is replaced keeps its handle, and a table that is made anew starts its handles over.
+    this.#memory.largeTables.get(keyOf({ family, table }))?.decoded.clear();
     return own(chains);
   }
 

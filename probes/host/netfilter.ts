@@ -54,6 +54,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     longDumps: new Set(),
     baseChains: new Map(),
     largeTables: new Map(),
+    sets: new Map(),
   };
   return (cycle) => {
     const { signal, options } = cycle;

@@ -1,5 +1,6 @@
 import { subscribe } from 'node:diagnostics_channel';
 import { EventEmitter, once } from 'node:events';
+import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { execa, type ResultPromise } from 'execa';
 import type * as z from 'zod';
@@ -23,8 +24,11 @@ const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
  * nft writes a few bytes at a time and iptables 4 KiB, and waking for each write costs more than all else that is done
  * with a long listing. A paused stream goes on reading, so the thread itself rests, for a millisecond.
  */
-function letOutputGather(): void {
-  Atomics.wait(neverSignalled, 0, 0, 1);
+function letOutputGather(stream: Readable): void {
+  let chunks = 0;
+  stream.on('data', (chunk: Buffer) => {
+    if (++chunks > FREE_CHUNKS && chunk.length < FULL_CHUNK_BYTES) Atomics.wait(neverSignalled, 0, 0, 1);
+  });
 }
 
 export interface ToolOutput {
@@ -84,14 +88,13 @@ export async function runTool(
 
   const output = new ToolOutputBuffer();
   let stderr = '';
-  let chunks = 0;
   child.stdout.on('data', (chunk: Buffer) => {
     if (stopped === undefined && !output.add(chunk)) stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
-    if (++chunks > FREE_CHUNKS && chunk.length < FULL_CHUNK_BYTES) letOutputGather();
   });
   child.stderr.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
   });
+  for (const stream of [child.stdout, child.stderr]) letOutputGather(stream);
   const givenUp = once(killed, 'killed').then(() => sleep(KILL_WAIT_MS));
   const result = await Promise.race([child, givenUp]);
   clearTimeout(timer);

@@ -33,6 +33,15 @@ function elementOf(item: unknown): SetElement {
   };
 }
 
+// The Host gives the same items again for a large set that has not changed.
+const parsedElements = new WeakMap<unknown[], SetElement[]>();
+
+function elementsOf(items: unknown[]): SetElement[] {
+  const elements = parsedElements.get(items) ?? items.map(elementOf);
+  parsedElements.set(items, elements);
+  return elements;
+}
+
 interface Contents {
   chains: Map<string, { json: unknown; rules: unknown[] }>;
   sets: Map<string, unknown>;
@@ -76,7 +85,7 @@ export function nftTable(id: TableId, objects: unknown[], parts?: PartReader): T
     rules: memoized(async (name) => rulesIn(await holding('chain', name), id, name)),
     elements: memoized(async (name) => {
       const set = (await holding('set', name)).sets.get(name);
-      return set === undefined ? undefined : listOf(member(set, 'elem')).map(elementOf);
+      return set === undefined ? undefined : elementsOf(listOf(member(set, 'elem')));
     }),
   };
 }

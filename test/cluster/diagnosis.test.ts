@@ -5,7 +5,7 @@ import { deployAgents, faults, INTERVAL_SECONDS, startClusterWithImage, troubles
 import { writeTree } from '../lab/host.ts';
 import * as incidents from '../lab/incidents.ts';
 import { eventually } from '../lab/namespace.ts';
-import { large } from '../packet/large-tables.ts';
+import { changeUnderAgent, large } from '../packet/large-tables.ts';
 
 const timeout = 1_200_000;
 t.setTimeout(timeout);
@@ -207,10 +207,9 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
         ip link add eth0 up type veth peer name far; ip link set far up
         ip address add 192.0.2.10/24 dev eth0; ip route add default via 192.0.2.1
         nodenet trace -o json --src 192.0.2.9 --in eth0 --dst 10.96.4.0 --dport 80`;
-      const trace = JSON.parse(
-        await cluster.kubectl([...exec, 'unshare', '--net', 'sh', '-ec', script], { timeout: 120_000 }),
-      );
-      t.equal(trace.packet.dst, '10.244.4.0', store);
+      const run = (lines) => cluster.kubectl([...exec, 'unshare', '--net', 'sh', '-ec', lines], { timeout: 240_000 });
+      t.equal(JSON.parse(await run(script)).packet.dst, '10.244.4.0', store);
+      if (store === 'nftables') t.match(await run(script + changeUnderAgent('nodenet')), /"finding appeared"/);
     }
   });
 

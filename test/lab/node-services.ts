@@ -109,6 +109,8 @@ export function nftServices(services, clusterCidr) {
   set cluster-ips { type ${family}_addr; elements = { ${[...new Set(services.map(({ address }) => address))].join(', ')} }; }
   map service-ips ${verdicts}
   map no-endpoint-services ${verdicts}
+  map service-nodeports { type inet_proto . inet_service : verdict; }
+  map no-endpoint-nodeports { type inet_proto . inet_service : verdict; }
   chain reject-chain { reject; }
   chain service-endpoints-check { ${key} vmap @no-endpoint-services; }
   chain cluster-ips-check { ${ip} daddr @cluster-ips reject comment "Reject traffic to invalid ports of ClusterIPs"; }

@@ -3,8 +3,8 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { scratch, writeTree } from '../lab/host.ts';
-import { namespace, needsRoot, nodenet } from '../lab/namespace.ts';
-import { large } from './large-tables.ts';
+import { namespace, needsRoot, nodenet, nodenetCommand } from '../lab/namespace.ts';
+import { changeUnderAgent, large } from './large-tables.ts';
 
 t.setTimeout(900_000);
 const options = { skip: needsRoot('iptables-legacy', 'iptables-nft', 'nft', 'ipset'), timeout: 900_000 };
@@ -131,6 +131,11 @@ for (const [store, [load, input]] of Object.entries(large)) {
     t.match(JSON.parse((await nodenet(['trace', '-o', 'json', '--from', snapshot, ...args])).stdout), expected);
   });
 }
+
+await t.test('a chain of a large nftables table is read again when it changes', options, async (t) => {
+  const ns = await node(t, ...large.nftables);
+  t.match(await ns.sh(changeUnderAgent(nodenetCommand.join(' '))), /kube-proxy\/service-1024/);
+});
 
 await t.test('the command reads a UTF-16 file, prints the verdict last, and exits 2 on bad input', async (t) => {
   const file = join(scratch(t), 'rules');
