@@ -32,6 +32,18 @@ function request({ family, table }: TableName, wanted: [Kind, string | undefined
   return JSON.stringify({ nftables: [...commands, ...more] });
 }
 
+/**
+ * Asked for chains and then one of kube-proxy's sets, nft fetches no other set. It prints a rule that needs one without
+ * that part, but with its handle, and complains.
+ */
+function withoutSets(table: TableName, chains: string[]): string[] {
+  return [
+    '-j',
+    '-t',
+    request(table, [...chains.map((name): [Kind, string] => ['chain', name]), ['set', 'cluster-ips']]),
+  ];
+}
+
 function unlessMissing(error: unknown): undefined {
   if (error instanceof ToolError && error.exitCode === 1 && error.stderr.includes('Error: No such file or directory'))
     return undefined;
@@ -65,19 +77,6 @@ export function baseChainsIn(objects: unknown[]): BaseChainObject[] {
   return objects.flatMap((object) => {
     const isChain = typeof object === 'object' && object !== null && 'chain' in object;
     return (isChain && baseChain.safeParse(object).data) || [];
-  });
-}
-
-/** From `nft -y list chains`, in the shape of nft's JSON. */
-function baseChainsInText(text: string): BaseChainObject[] {
-  if (!/^table [^]*\n\}\n$/.test(text)) throw new Error('nft printed something other than a list of chains');
-  const lineAt = (start: number): string => text.slice(start, text.indexOf('\n', start + 1));
-  return [...text.matchAll(/\t\ttype (\w+) hook (\w+) priority (-?\d+); policy (\w+);/g)].map((found) => {
-    const [, type, hook = '', priority, policy] = found;
-    const [, family, table = ''] =
-      /table (\w+) (.+) \{/.exec(lineAt(text.lastIndexOf('\ntable ', found.index) + 1)) ?? [];
-    const [, name = ''] = /chain (.+) \{/.exec(lineAt(text.lastIndexOf('\n\tchain ', found.index))) ?? [];
-    return { chain: { family, table, name, type, hook, prio: Number(priority), policy } };
   });
 }
 
@@ -142,39 +141,26 @@ export class Nft {
     table: TableName,
     chain: string,
   ): Promise<{ outline: string; objects?: unknown[] } | undefined> {
-    const listed = await this.#withoutSets(table, [chain]);
-    const outline = listed?.outlines.get(chain);
-    return outline === undefined ? undefined : { outline, objects: listed?.complete ? parse(outline) : undefined };
-  }
-
-  /** Listings that show whether a chain has changed. There are none if any of the chains does not exist. */
-  async outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
-    return (chains.length > 0 ? await this.#withoutSets(table, chains) : undefined)?.outlines ?? new Map();
-  }
-
-  /**
-   * Asked for chains and then one of kube-proxy's sets, nft fetches no other set. It prints a rule that needs one
-   * without that part, but with its handle, and complains.
-   */
-  async #withoutSets(
-    table: TableName,
-    chains: string[],
-  ): Promise<{ outlines: Map<string, string>; complete: boolean } | undefined> {
-    const wanted = chains.map((name): [Kind, string] => ['chain', name]);
-    const args = ['-j', '-t', request(table, [...wanted, ['set', 'cluster-ips']])];
-    const output = await runTool(this.#signal, 'nft', args).catch(unlessMissing);
+    const output = await runTool(this.#signal, 'nft', withoutSets(table, [chain])).catch(unlessMissing);
     if (!output) return undefined;
-    const lines = output.stdout.toString().split('\n');
-    return {
-      outlines: new Map(chains.map((name, index) => [name, lines[index] ?? ''])),
-      complete: output.stderr === '',
-    };
+    const [outline = ''] = output.stdout.toString().split('\n');
+    return { outline, objects: output.stderr === '' ? parse(outline) : undefined };
+  }
+
+  /** Listings that show whether a chain has changed. There are none if nft fails, as it does when a chain is gone. */
+  async outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
+    if (chains.length === 0) return new Map();
+    const listed = runTool(this.#signal, 'nft', withoutSets(table, chains), { stderr: 'ignore' });
+    const lines = await listed.then(
+      ({ stdout }) => stdout.toString().split('\n'),
+      () => [],
+    );
+    return new Map(chains.flatMap((chain, index) => (lines[index] ? [[chain, lines[index]]] : [])));
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */
   async baseChains(family: string): Promise<BaseChainObject[]> {
-    // These families' chains have no devices, so the text form says all, and it costs nft half as much.
-    if (['ip', 'ip6'].includes(family)) return baseChainsInText(await this.#run(['-y', 'list', 'chains', family]));
+    // The text form takes nft less memory, but comes a few bytes at a time, which costs more than all else here.
     const text = await this.#run(['-j', 'list', 'chains', family]);
     if (!/^\{"nftables": \[[^]*\]\}\s*$/.test(text))
       throw new Error('nft printed something other than the expected JSON');

@@ -1,6 +1,5 @@
 import { subscribe } from 'node:diagnostics_channel';
 import { EventEmitter, once } from 'node:events';
-import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { execa, type ResultPromise } from 'execa';
 import type * as z from 'zod';
@@ -15,21 +14,6 @@ const PATH = `${process.env.PATH ?? '/usr/bin:/bin'}:/usr/sbin:/sbin`;
 
 // A child that waits inside the kernel outlives SIGKILL. Starting its command again would only add another.
 const dying = new Map<string, string>();
-
-const FREE_CHUNKS = 32;
-const FULL_CHUNK_BYTES = 2 ** 16;
-const neverSignalled = new Int32Array(new SharedArrayBuffer(4));
-
-/**
- * nft writes a few bytes at a time and iptables 4 KiB, and waking for each write costs more than all else that is done
- * with a long listing. A paused stream goes on reading, so the thread itself rests, for a millisecond.
- */
-function letOutputGather(stream: Readable): void {
-  let chunks = 0;
-  stream.on('data', (chunk: Buffer) => {
-    if (++chunks > FREE_CHUNKS && chunk.length < FULL_CHUNK_BYTES) Atomics.wait(neverSignalled, 0, 0, 1);
-  });
-}
 
 export interface ToolOutput {
   stdout: Buffer;
@@ -50,11 +34,16 @@ subscribe('child_process', (message) => {
   if (child instanceof EventEmitter) child.on('error', () => undefined);
 });
 
+interface ToolOptions {
+  /** `ignore` is for a tool that is known to complain at length. */
+  stderr?: 'pipe' | 'ignore';
+}
+
 const unbuffered = { extendEnv: false, stdin: 'ignore', buffer: false, reject: false } as const;
 
-function start(program: string, args: string[], env: Record<string, string>): ResultPromise<typeof unbuffered> {
+function start(program: string, args: string[], options: ToolOptions): ResultPromise<typeof unbuffered & ToolOptions> {
   try {
-    return execa(program, args, { ...unbuffered, env: { PATH, LC_ALL: 'C', ...env } });
+    return execa(program, args, { ...unbuffered, ...options, env: { PATH, LC_ALL: 'C' } });
   } catch (cause) {
     throw new ToolError(`${program} could not be started: too many open files`, { cause });
   }
@@ -65,12 +54,12 @@ export async function runTool(
   signal: AbortSignal,
   program: string,
   args: string[],
-  env: Record<string, string> = {},
+  options: ToolOptions = {},
 ): Promise<ToolOutput> {
   signal.throwIfAborted();
   const command = [program, ...args].join(' ');
   if (dying.has(command)) throw new ToolError(`${command} ${dying.get(command) ?? ''}, and has still not ended`);
-  const child = start(program, args, env);
+  const child = start(program, args, options);
   let stopped: string | undefined;
   const killed = new EventEmitter();
   // Closing the pipes too means that a grandchild which holds them cannot keep the call open.
@@ -79,7 +68,7 @@ export async function runTool(
     stopped = why;
     child.kill('SIGKILL');
     child.stdout.destroy();
-    child.stderr.destroy();
+    child.stderr?.destroy();
     killed.emit('killed');
   };
   const cancel = (): void => stop('was cancelled');
@@ -91,10 +80,9 @@ export async function runTool(
   child.stdout.on('data', (chunk: Buffer) => {
     if (stopped === undefined && !output.add(chunk)) stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
   });
-  child.stderr.on('data', (chunk: Buffer) => {
+  child.stderr?.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
   });
-  for (const stream of [child.stdout, child.stderr]) letOutputGather(stream);
   const givenUp = once(killed, 'killed').then(() => sleep(KILL_WAIT_MS));
   const result = await Promise.race([child, givenUp]);
   clearTimeout(timer);
