@@ -2,7 +2,7 @@ import { defineCheck, skip } from '../check.ts';
 import { defineFact } from '../facts.ts';
 import { clock, hostProcesses, listeners } from '../node/basics.ts';
 import { nodePage } from '../node/cluster.ts';
-import { isRecent } from './facts/agents.ts';
+import { isRecent } from '../node/grace.ts';
 import { configOf } from './facts/config-in-use.ts';
 import { podRoutes } from './facts/network-in-use.ts';
 import { podNetwork } from './facts/pod-network.ts';

@@ -1,7 +1,8 @@
 import { defineCheck, type Gauge, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import { clock } from '../node/basics.ts';
-import { isRecent, kubeletRuns, mayBeStarting, signsOf } from './facts/agents.ts';
+import { isRecent } from '../node/grace.ts';
+import { kubeletRuns, mayBeStarting, signsOf } from './facts/agents.ts';
 import { calicoNodenameFile, calicoToken as token } from './facts/calico.ts';
 import { configOf } from './facts/config-in-use.ts';
 import { calicoNode } from './networks.ts';

@@ -1,8 +1,9 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import { ownNode } from '../node/cluster.ts';
+import { isRecent } from '../node/grace.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { isRecent, kubeletRuns, mayBeStarting } from './facts/agents.ts';
+import { kubeletRuns, mayBeStarting } from './facts/agents.ts';
 import { type Configs, cniConfigs } from './facts/configs.ts';
 import { networkCondition } from './facts/runtime-settings.ts';
 import { networks } from './networks.ts';

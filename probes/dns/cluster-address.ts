@@ -1,10 +1,10 @@
 import { addressOf, canonical, contains, familyOf, isAddress } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { isRecent } from '../cni/facts/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence } from '../finding.ts';
 import { reconfigure, settingEvidence } from '../kubelet/reconfigure.ts';
 import { links, listeners } from '../node/basics.ts';
+import { isRecent } from '../node/grace.ts';
 import { kubeletSettings } from '../node/kubelet.ts';
 import { clusterDnsAddresses } from '../proxy/facts/core-services.ts';
 import { serviceRules } from '../proxy/facts/service-rules.ts';

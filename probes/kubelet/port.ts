@@ -1,10 +1,10 @@
 import { familyOf, isAddress, isLoopback, isUnspecified, withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
-import { isRecent } from '../cni/facts/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
 import type { KubeletAnswer } from '../host/dial.ts';
+import { isRecent } from '../node/grace.ts';
 import { kubeletSettings } from '../node/kubelet.ts';
 import { distribution } from '../node/installation.ts';
 import { wayOut } from './way-out.ts';

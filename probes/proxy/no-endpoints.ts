@@ -1,11 +1,11 @@
 import { withPort } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { isRecent } from '../cni/facts/agents.ts';
 import type { Problem } from '../finding.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { API_SERVICE, apiServerAddresses, clusterDnsAddresses, samePort } from './facts/core-services.ts';
 import { blockagesOf, flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
 import { describeBlockage } from '../firewall/impact.ts';
+import { isRecent } from '../node/grace.ts';
 import { serviceProxy } from './facts/service-proxy.ts';
 import { serviceRules } from './facts/service-rules.ts';
 import type { ServicePort } from './facts/service-set.ts';

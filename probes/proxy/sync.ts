@@ -1,9 +1,10 @@
 import { familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { isRecent, kubeletRuns } from '../cni/facts/agents.ts';
+import { kubeletRuns } from '../cni/facts/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem, Remedy } from '../finding.ts';
 import { clock } from '../node/basics.ts';
+import { isRecent } from '../node/grace.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';

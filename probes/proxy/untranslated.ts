@@ -1,6 +1,6 @@
 import { familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { isRecent, kubeletRuns } from '../cni/facts/agents.ts';
+import { kubeletRuns } from '../cni/facts/agents.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
 import { networks } from '../cni/networks.ts';
 import type { Facts } from '../facts.ts';
@@ -8,6 +8,7 @@ import type { Problem } from '../finding.ts';
 import { blockagesOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
 import type { Blockage } from '../firewall/flow.ts';
 import { describeBlockage } from '../firewall/impact.ts';
+import { isRecent } from '../node/grace.ts';
 import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
 import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';

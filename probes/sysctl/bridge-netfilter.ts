@@ -1,8 +1,8 @@
 import { defineCheck, skip } from '../check.ts';
-import { isRecent } from '../cni/facts/agents.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
 import { tracedFlows } from '../firewall/facts/traced-flows.ts';
 import { describeBlockage } from '../firewall/impact.ts';
+import { isRecent } from '../node/grace.ts';
 import { sysctlName } from '../packet/branch.ts';
 import { advise, placeOf } from './change.ts';
 import { bridgeCalls, bridgeModuleLine, isBridgeModuleLoaded, LOAD_AT_BOOT } from './facts/bridge.ts';

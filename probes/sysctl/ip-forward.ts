@@ -1,10 +1,10 @@
 import { defineCheck } from '../check.ts';
-import { isRecent } from '../cni/facts/agents.ts';
 import { podNetwork } from '../cni/facts/pod-network.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { tracedFlows } from '../firewall/facts/traced-flows.ts';
 import { describeBlockage } from '../firewall/impact.ts';
+import { isRecent } from '../node/grace.ts';
 import { sysctlName } from '../packet/branch.ts';
 import { advise, type Change } from './change.ts';
 import { liveSysctls } from './facts/live.ts';

@@ -1,12 +1,11 @@
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Process } from '../../host/processes.ts';
-import { clock, processes } from '../../node/basics.ts';
+import { processes } from '../../node/basics.ts';
+import { isRecent } from '../../node/grace.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { kubeletPresence } from '../../node/installation.ts';
 import { sandboxes } from '../../node/runtime.ts';
 import type { Agent } from '../networks.ts';
-
-const GRACE_SECONDS = 120;
 
 interface PodName {
   name: string;
@@ -53,12 +52,6 @@ export async function signsOf(facts: Facts, agent: Agent): Promise<AgentSigns> {
     podsKnown: pods !== undefined,
     text: process ? `${agent.name} is running` : `${agent.name} is not running${pods ? ofPod : ''}`,
   };
-}
-
-/** Less than two minutes have passed since the boot or since `modifiedAt`. A time in the future earns no grace. */
-export async function isRecent(facts: Facts, modifiedAt = 0): Promise<boolean> {
-  const { now, bootedAt } = await facts.get(clock);
-  return [bootedAt, modifiedAt].some((time) => Math.abs(now - time) < GRACE_SECONDS * 1000);
 }
 
 /**

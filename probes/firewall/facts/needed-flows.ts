@@ -1,7 +1,7 @@
-import { isRecent } from '../../cni/facts/agents.ts';
 import { podNetwork } from '../../cni/facts/pod-network.ts';
 import { messageOf } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
+import { isRecent } from '../../node/grace.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { serviceProxy } from '../../proxy/facts/service-proxy.ts';
 import type { Flow } from '../flow.ts';
