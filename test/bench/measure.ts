@@ -13,7 +13,7 @@ export const env = Object.fromEntries(
   ),
 );
 
-const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
 
 export const TIME = ['/usr/bin/time', '-f', '%U %S %M'];
 
@@ -26,13 +26,13 @@ export function costOf({ stderr }) {
 export const timed = async (where, command) =>
   costOf(await where.start([...TIME, ...command], { env, stdout: 'ignore' }));
 
-/** Takes the measures in turns, so that the machine's moods fall on all alike. Gives median CPU and peak memory. */
+/** Takes the measures in turns, so that the machine's moods fall on all alike. Gives mean CPU and peak memory. */
 export async function inTurns(rounds, ...measures) {
   const runs = measures.map(() => []);
   for (let round = 0; round < rounds; round++) {
     for (const [index, measure] of measures.entries()) runs[index].push(await measure());
   }
-  return runs.map((all) => ({ cpu: median(all.map(({ cpu }) => cpu)), mib: Math.max(...all.map(({ mib }) => mib)) }));
+  return runs.map((all) => ({ cpu: mean(all.map(({ cpu }) => cpu)), mib: Math.max(...all.map(({ mib }) => mib)) }));
 }
 
 export const timedCheck = (where, ...args) => timed(where, [...nodenetCommand, 'check', ...args]);

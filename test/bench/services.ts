@@ -8,7 +8,7 @@ const cost = ({ cpu, mib }) => `${cpu.toFixed(2)} s, ${mib.toFixed(0)} MiB`;
 async function measure(lab, dump) {
   await proveSight(lab);
   const dumped = () => timed(lab.node, dump.split(' '));
-  const [tool, pass] = await inTurns(7, dumped, () => timedCheck(lab.node, '--host-root', lab.root));
+  const [tool, pass] = await inTurns(11, dumped, () => timedCheck(lab.node, '--host-root', lab.root));
   const agent = await serve(lab, '2s');
   const mib = await agent.mib(6);
   const [toolAgain, cycle] = await inTurns(5, dumped, () => agent.cpu(2));
