@@ -17,7 +17,7 @@ RUN npm run build
 
 FROM $BASE
 RUN apt-get update \
-  && apt-get install -y --no-install-recommends iproute2 ipset iptables nftables tar \
+  && apt-get install -y --no-install-recommends iproute2 ipset iptables nftables perl-base tar \
   && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
   && ln -s /opt/nodenet/dist/agent/main.js /usr/local/bin/nodenet
 # The bundle needs none of the packages. They are here for their licences, and for scanners and the SBOM to find.

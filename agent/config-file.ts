@@ -111,7 +111,5 @@ export async function readConfigFile(file: string): Promise<ConfigFile> {
   // A mistyped key also shows as a missing one, and is the more useful of the two.
   const issue = error.issues.find(({ code }) => code === 'unrecognized_keys') ?? error.issues[0];
   const path = [...(issue?.path ?? []), ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : [])];
-  throw new BadInput(
-    `${at(offsetOf(document, path))}: ${toDotPath(path) || 'the file'} ${issue?.message ?? ''}`,
-  );
+  throw new BadInput(`${at(offsetOf(document, path))}: ${toDotPath(path) || 'the file'} ${issue?.message ?? ''}`);
 }

@@ -7,7 +7,7 @@ const MAX_BATCH = 300;
 export interface LargeTableMemory {
   /** The chains that were asked for. */
   asked: Set<string>;
-  /** Those chains, each with its cheap listing, which has every rule's handle. A rule that changes gets a new one. */
+  /** Those chains, each with its outline. A rule's inline map cannot change unless the rule does. */
   decoded: Map<string, { outline: string; objects: unknown[] }>;
 }
 
@@ -27,8 +27,8 @@ export function listsInBatches(objects: unknown[]): boolean {
 
 /**
  * Reads single chains of kube-proxy's table. To list even one, nft fetches each Service's inline map with a request of
- * its own, which takes seconds on a large node. So the chains are first listed in a way that fetches no map, and only
- * those that have changed are read in full, many at a time where nft can.
+ * its own, which takes seconds on a large node. So a chain is listed only when it has changed, and then with many others,
+ * or in a way that fetches no map.
  */
 export class LargeTable {
   readonly #nft: Nft;
@@ -51,23 +51,22 @@ export class LargeTable {
   }
 
   async chain(chain: string): Promise<unknown[] | undefined> {
-    const { outline, objects: complete } = await this.#outline(chain);
-    const kept = this.#before.decoded.get(chain);
-    const objects = complete ?? (kept && kept.outline === outline ? kept.objects : await this.#inFull(chain));
+    // Outlines are taken before any listing, so that a change between the two is seen in the next cycle.
+    const outlines = await (this.#outlines ??= this.#nft.outlines(this.#name, [...this.#before.asked]));
+    const [outline, kept] = [outlines.get(chain), this.#before.decoded.get(chain)];
+    const list = (): Promise<unknown[] | undefined> => (this.#batches ? this.#inBatch(chain) : this.#alone(chain));
+    const objects = kept && kept.outline === outline ? kept.objects : await list();
     if (objects) this.memory.asked.add(chain);
     if (objects && outline !== undefined) this.memory.decoded.set(chain, { outline, objects });
     return objects;
   }
 
-  /** A batch's complaints are about the whole table, so none of its listings is known to be complete. */
-  async #outline(chain: string): Promise<{ outline?: string; objects?: unknown[] }> {
-    if (!this.#batches) return (await this.#nft.chainWithoutSets(this.#name, chain)) ?? {};
-    this.#outlines ??= this.#nft.outlines(this.#name, [...this.#before.asked].slice(0, MAX_BATCH));
-    return { outline: (await this.#outlines).get(chain) };
+  async #alone(chain: string): Promise<unknown[] | undefined> {
+    const cheap = await this.#nft.chainWithoutSets(this.#name, chain, 'cluster-ips');
+    return cheap ?? this.#nft.list('chain', this.#name, chain);
   }
 
-  #inFull(chain: string): Promise<unknown[] | undefined> {
-    if (!this.#batches) return this.#nft.list('chain', this.#name, chain);
+  #inBatch(chain: string): Promise<unknown[] | undefined> {
     this.#likely.add(chain);
     const turn = this.#queue.then(async () => {
       if (!this.#read.has(chain)) await this.#fetch(chain);

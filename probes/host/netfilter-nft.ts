@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { outlinesOf } from './netfilter-outlines.ts';
 import { runTool, ToolError } from './tool.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });
@@ -30,18 +31,6 @@ function request({ family, table }: TableName, wanted: [Kind, string | undefined
     list: { [kind]: name === undefined ? { family, name: table } : { family, table, name } },
   }));
   return JSON.stringify({ nftables: [...commands, ...more] });
-}
-
-/**
- * Asked for chains and then one of kube-proxy's sets, nft fetches no other set. It prints a rule that needs one without
- * that part, but with its handle, and complains.
- */
-function withoutSets(table: TableName, chains: string[]): string[] {
-  return [
-    '-j',
-    '-t',
-    request(table, [...chains.map((name): [Kind, string] => ['chain', name]), ['set', 'cluster-ips']]),
-  ];
 }
 
 function unlessMissing(error: unknown): undefined {
@@ -136,26 +125,21 @@ export class Nft {
     return listings?.length === names.length ? listings : undefined;
   }
 
-  /** `objects` is given only when the listing is complete. */
-  async chainWithoutSets(
-    table: TableName,
-    chain: string,
-  ): Promise<{ outline: string; objects?: unknown[] } | undefined> {
-    const output = await runTool(this.#signal, 'nft', withoutSets(table, [chain])).catch(unlessMissing);
-    if (!output) return undefined;
-    const [outline = ''] = output.stdout.toString().split('\n');
-    return { outline, objects: output.stderr === '' ? parse(outline) : undefined };
+  /**
+   * Asked for a chain and a set together, an older nft fetches no other set. It then prints a rule that needs one without
+   * that part, and complains. So this gives `undefined` unless the listing is complete.
+   */
+  async chainWithoutSets(table: TableName, chain: string, set: string): Promise<unknown[] | undefined> {
+    const wanted: [Kind, string][] = [
+      ['chain', chain],
+      ['set', set],
+    ];
+    const output = await runTool(this.#signal, 'nft', ['-j', '-t', request(table, wanted)]).catch(unlessMissing);
+    return output?.stderr === '' ? parse(output.stdout.toString().split('\n')[0] ?? '') : undefined;
   }
 
-  /** Listings that show whether a chain has changed. There are none if nft fails, as it does when a chain is gone. */
-  async outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
-    if (chains.length === 0) return new Map();
-    const listed = runTool(this.#signal, 'nft', withoutSets(table, chains), { stderr: 'ignore' });
-    const lines = await listed.then(
-      ({ stdout }) => stdout.toString().split('\n'),
-      () => [],
-    );
-    return new Map(chains.flatMap((chain, index) => (lines[index] ? [[chain, lines[index]]] : [])));
+  outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
+    return outlinesOf(this.#signal, table, chains);
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */

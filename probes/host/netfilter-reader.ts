@@ -236,7 +236,7 @@ export class Firewall {
     if (isFresh && ['nat', 'kube-proxy'].includes(table) && own(kept.chains).length > 0) return own(kept.chains);
     const chains = await this.#once(`chains ${family}`, () => this.#nft.baseChains(family));
     this.#memory.baseChains.set(family, { at: performance.now(), chains });
-    // A rule that is replaced keeps its handle, and a table that is made anew starts its handles over.
+    // A table that is made anew starts its handles and the names of its inline maps over, and so can fool an outline.
     this.#memory.largeTables.get(keyOf({ family, table }))?.decoded.clear();
     return own(chains);
   }

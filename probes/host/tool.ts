@@ -34,32 +34,22 @@ subscribe('child_process', (message) => {
   if (child instanceof EventEmitter) child.on('error', () => undefined);
 });
 
-interface ToolOptions {
-  /** `ignore` is for a tool that is known to complain at length. */
-  stderr?: 'pipe' | 'ignore';
-}
-
 const unbuffered = { extendEnv: false, stdin: 'ignore', buffer: false, reject: false } as const;
 
-function start(program: string, args: string[], options: ToolOptions): ResultPromise<typeof unbuffered & ToolOptions> {
+function start(program: string, args: string[]): ResultPromise<typeof unbuffered> {
   try {
-    return execa(program, args, { ...unbuffered, ...options, env: { PATH, LC_ALL: 'C' } });
+    return execa(program, args, { ...unbuffered, env: { PATH, LC_ALL: 'C' } });
   } catch (cause) {
     throw new ToolError(`${program} could not be started: too many open files`, { cause });
   }
 }
 
 /** Runs one of the agent's own programs, with no shell, within bounds on time and output. */
-export async function runTool(
-  signal: AbortSignal,
-  program: string,
-  args: string[],
-  options: ToolOptions = {},
-): Promise<ToolOutput> {
+export async function runTool(signal: AbortSignal, program: string, args: string[]): Promise<ToolOutput> {
   signal.throwIfAborted();
   const command = [program, ...args].join(' ');
   if (dying.has(command)) throw new ToolError(`${command} ${dying.get(command) ?? ''}, and has still not ended`);
-  const child = start(program, args, options);
+  const child = start(program, args);
   let stopped: string | undefined;
   const killed = new EventEmitter();
   // Closing the pipes too means that a grandchild which holds them cannot keep the call open.
@@ -68,7 +58,7 @@ export async function runTool(
     stopped = why;
     child.kill('SIGKILL');
     child.stdout.destroy();
-    child.stderr?.destroy();
+    child.stderr.destroy();
     killed.emit('killed');
   };
   const cancel = (): void => stop('was cancelled');
@@ -80,7 +70,7 @@ export async function runTool(
   child.stdout.on('data', (chunk: Buffer) => {
     if (stopped === undefined && !output.add(chunk)) stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
   });
-  child.stderr?.on('data', (chunk: Buffer) => {
+  child.stderr.on('data', (chunk: Buffer) => {
     if (stderr.length < MAX_STDERR_BYTES) stderr += chunk.toString('utf8', 0, MAX_STDERR_BYTES);
   });
   const givenUp = once(killed, 'killed').then(() => sleep(KILL_WAIT_MS));

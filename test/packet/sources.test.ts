@@ -132,6 +132,35 @@ for (const [store, [load, input]] of Object.entries(large)) {
   });
 }
 
+await t.test("a chain's outline changes with its own rules, and with nothing else", options, async (t) => {
+  const rules = (count) => Array.from({ length: count }, (_, port) => `tcp dport ${port} drop`).join('; ');
+  for (const family of ['ip', 'ip6']) {
+    const ns = await namespace(t);
+    const script = `import { outlinesOf } from './probes/host/netfilter-outlines.ts';
+      const found = await outlinesOf(new AbortController().signal, { family: '${family}', table: 't' }, ['a', 'long', 'none']);
+      console.log(JSON.stringify([...found.values()]));`;
+    let before = [];
+    const changedBy = async (input) => {
+      await ns.exec(['nft', '-f', '-'], { input: `${input}\n` });
+      const { stdout } = await ns.exec([process.execPath, '--import=tsx', '--input-type=module', '-e', script]);
+      const now = JSON.parse(stdout);
+      const changed = now.map((outline, index) => outline !== before[index]);
+      before = now;
+      return changed;
+    };
+    const table = `table ${family} t { chain a { tcp dport { 1, 2 } drop; }; chain long { ${rules(1000)}; }; }`;
+    t.same(await changedBy(table), [true, true, true]);
+    t.same(await changedBy(`table ${family} t { chain other { drop; }; }`), [false, false, false]);
+    t.same(await changedBy(`add rule ${family} t long accept`), [false, true, false]);
+    const [, handle] = /drop # handle (\d+)/.exec(await ns.sh(`nft -a list chain ${family} t a`));
+    t.same(await changedBy(`replace rule ${family} t a handle ${handle} tcp dport { 1, 3 } drop`), [
+      true,
+      false,
+      false,
+    ]);
+  }
+});
+
 await t.test('a chain of a large nftables table is read again when it changes', options, async (t) => {
   const ns = await node(t, ...large.nftables);
   t.match(await ns.sh(changeUnderAgent(nodenetCommand.join(' '))), /kube-proxy\/service-1024/);
