@@ -25,9 +25,9 @@ COPY --from=dependencies /opt/nodenet /opt/nodenet
 COPY LICENSE manifests/alive.js /opt/nodenet/
 COPY --from=build /opt/nodenet/dist /opt/nodenet/dist
 
-# A small young generation, and collections between cycles, save memory.
+# A small young generation, collections between cycles and one arena for all threads save memory.
 # A read that is stuck on a dead mount holds one of the threads.
-ENV NODE_OPTIONS="--max-semi-space-size=1 --expose-gc" UV_THREADPOOL_SIZE=16
+ENV NODE_OPTIONS="--max-semi-space-size=1 --expose-gc" MALLOC_ARENA_MAX=1 UV_THREADPOOL_SIZE=16
 LABEL org.opencontainers.image.title=nodenet \
   org.opencontainers.image.description="Names the cause when a Kubernetes node's networking is broken" \
   org.opencontainers.image.licenses=Apache-2.0

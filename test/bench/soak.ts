@@ -4,7 +4,7 @@ import { eventually } from '../lab/namespace.ts';
 import { nodeWithServices } from './loads.ts';
 import { childrenOf, env, serve } from './measure.ts';
 
-const WARM_UP = 200;
+const WARM_UP = 500;
 const CYCLES = 2000;
 const STRETCHES = 4;
 const CYCLES_PER_FAULT = 10;
