@@ -79,7 +79,7 @@ spec:
             limits:
               memory: 384Mi
             requests:
-              cpu: 15m
+              cpu: 20m
               memory: 128Mi
           securityContext:
             readOnlyRootFilesystem: true
