@@ -66,9 +66,10 @@ export async function routingLines(model: Model, peerSubnets: string[] = []): Pr
   };
   const lines: string[] = [];
   for (const family of families) {
-    lines.push(...(await model.routingRules(family)).map((rule) => `${family} rule ${routingRuleText(rule)}`));
+    for (const rule of await model.routingRules(family))
+      lines.push(anonymous(`${family} rule ${routingRuleText(rule)}`));
     const routes = (await model.routes(family)).flatMap(line).map((text) => anonymous(`${family} route ${text}`));
     lines.push(...new Set(routes.sort()));
   }
-  return lines.map(anonymous);
+  return lines;
 }
