@@ -1,6 +1,6 @@
 import { Command, CommanderError, Option } from 'commander';
 import { BadInput, messageOf } from '../probes/errors.ts';
-import { hasStuckRead } from '../probes/host/disk.ts';
+import { hasStuckRead } from '../probes/host/io/disk.ts';
 import { flagHelp, type FlagName, flagOf, repeatable } from './flags.ts';
 import { type Options, resolveOptions } from './options.ts';
 import { delivered, printable } from './terminal.ts';

@@ -1,6 +1,6 @@
 import { realpath, stat } from 'node:fs/promises';
 import { BadInput, reasonOf } from '../probes/errors.ts';
-import { ApiClient } from '../probes/host/api-client.ts';
+import { ApiClient } from '../probes/host/api/client.ts';
 import type { Machine } from '../probes/host/host.ts';
 import { liveMachine } from '../probes/host/live.ts';
 import { replayMachine } from '../probes/host/recording.ts';

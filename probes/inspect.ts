@@ -2,7 +2,7 @@ import type { Check, Gauge, Reading } from './check.ts';
 import { Absent, messageOf } from './errors.ts';
 import type { Facts } from './facts.ts';
 import type { Problem } from './finding.ts';
-import { stopwatch } from './host/clock.ts';
+import { stopwatch } from './host/io/clock.ts';
 
 export interface CheckResult {
   id: string;

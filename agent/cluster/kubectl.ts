@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { execa } from 'execa';
 import type * as z from 'zod';
 import { BadInput } from '../../probes/errors.ts';
-import { within } from '../../probes/host/clock.ts';
+import { within } from '../../probes/host/io/clock.ts';
 import type { Options } from '../options.ts';
 
 const MAX_LIST_BYTES = 500 * 2 ** 20;

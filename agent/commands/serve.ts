@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { Memory } from '../../probes/facts.ts';
-import { stopwatch } from '../../probes/host/clock.ts';
+import { stopwatch } from '../../probes/host/io/clock.ts';
 import { readGauge } from '../../probes/inspect.ts';
 import { checks, gauges } from '../../probes/registry.ts';
 import { assemble } from '../assemble.ts';

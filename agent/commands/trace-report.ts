@@ -6,7 +6,7 @@ import {
   type Packet,
   type Step,
   type Trace,
-} from '../../probes/packet/branch.ts';
+} from '../../probes/packet/trace/branch.ts';
 import { type Table, tableLabel } from '../../probes/packet/rule.ts';
 
 interface Decided extends Description {

@@ -1,5 +1,5 @@
 import { withPort } from '../../probes/address.ts';
-import type { Packet, Step } from '../../probes/packet/branch.ts';
+import type { Packet, Step } from '../../probes/packet/trace/branch.ts';
 import { colour, printable } from '../terminal.ts';
 import type { BranchReport, TraceReport } from './trace-report.ts';
 

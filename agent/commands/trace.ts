@@ -1,11 +1,11 @@
 import { familyOf, fromNumber, toNumber } from '../../probes/address.ts';
 import { BadInput, messageOf } from '../../probes/errors.ts';
-import type { Packet } from '../../probes/packet/branch.ts';
+import type { Packet } from '../../probes/packet/trace/branch.ts';
 import { modelOfFile } from '../../probes/packet/file.ts';
-import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/flight.ts';
+import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/state.ts';
 import { limits } from '../../probes/packet/limits.ts';
 import { type Model, modelOf } from '../../probes/packet/model.ts';
-import { EPHEMERAL_PORT, trace as tracePacket } from '../../probes/packet/trace.ts';
+import { EPHEMERAL_PORT, trace as tracePacket } from '../../probes/packet/trace/trace.ts';
 import { readInput } from '../input.ts';
 import { decodeText } from '../../probes/text.ts';
 import type { Options } from '../options.ts';

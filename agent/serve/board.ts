@@ -1,4 +1,4 @@
-import { stopwatch } from '../../probes/host/clock.ts';
+import { stopwatch } from '../../probes/host/io/clock.ts';
 import { DEADLINE_SECONDS } from '../cycle.ts';
 import type { Report } from '../report.ts';
 import { type FinishedCycle, metricsOf } from './metrics.ts';

@@ -1,5 +1,5 @@
 import { type Logger, pino, stdTimeFunctions } from 'pino';
-import { within } from '../../probes/host/clock.ts';
+import { within } from '../../probes/host/io/clock.ts';
 import { Absent, messageOf } from '../../probes/errors.ts';
 import type { Change } from '../ledger.ts';
 import { blindChecks } from '../check-summary.ts';

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { stopwatch } from '../../probes/host/clock.ts';
+import { stopwatch } from '../../probes/host/io/clock.ts';
 
 const JITTER = 0.1;
 const MAX_FIRST_WAIT_SECONDS = 1;

@@ -1,7 +1,7 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { Format } from '../host/images/format.ts';
-import { cpuName, cpuOf, isKnownCpu, runs } from '../image/cpus.ts';
+import { cpuName, cpuOf, isKnownCpu, runs } from '../node/cpus.ts';
 import { identity } from '../node/basics.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';

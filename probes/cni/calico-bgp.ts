@@ -2,11 +2,11 @@ import { defineCheck, skip } from '../check.ts';
 import { defineFact } from '../facts.ts';
 import { clock, hostProcesses, listeners } from '../node/basics.ts';
 import { nodePage } from '../node/cluster.ts';
-import { isRecent } from '../node/grace.ts';
-import { configOf } from './facts/config-in-use.ts';
-import { podRoutes } from './facts/network-in-use.ts';
-import { podNetwork } from './facts/pod-network.ts';
-import { otherNodes } from './facts/remotes.ts';
+import { isRecent } from '../node/age.ts';
+import { configOf } from '../node/cni/config-in-use.ts';
+import { podRoutes } from '../node/cni/network-in-use.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
 import { some } from './wording.ts';
 
 const BGP_PORT = 179;

@@ -2,16 +2,16 @@ import { addressOf, bitsOf, familyOf } from '../address.ts';
 import { defineCheck, partly, skip } from '../check.ts';
 import { Absent, messageOf } from '../errors.ts';
 import type { Problem } from '../finding.ts';
-import type { Link } from '../host/links.ts';
+import type { Link } from '../host/net/links.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { sh } from '../shell.ts';
-import { mayBeStarting } from './facts/agents.ts';
+import { mayBeStarting } from '../node/cni/agents.ts';
 import { annotated, calicoTwins } from './facts/calico.ts';
-import { configOf } from './facts/config-in-use.ts';
-import { podNetwork } from './facts/pod-network.ts';
-import { otherNodes } from './facts/remotes.ts';
-import { calicoNode } from './networks.ts';
+import { configOf } from '../node/cni/config-in-use.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
+import { calicoNode } from '../node/cni/networks.ts';
 
 /** Each tunnel's link, and the annotation that holds this node's address on it. */
 const tunnelKeys = {

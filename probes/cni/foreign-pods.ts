@@ -5,13 +5,13 @@ import type { Problem } from '../finding.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { addressPlan, liveAttachments } from './facts/address-plan.ts';
-import { configChoice } from './facts/config-in-use.ts';
-import { cniConfigs, type PodConfig } from './facts/configs.ts';
-import { listedPods } from './facts/local-pods.ts';
-import { podNetwork } from './facts/pod-network.ts';
-import { otherNodes } from './facts/remotes.ts';
-import { isStockAddress, stockNetworks } from './networks.ts';
+import { addressPlan, liveAttachments } from '../node/cni/address-plan.ts';
+import { configChoice } from '../node/cni/config-in-use.ts';
+import { cniConfigs, type PodConfig } from '../node/cni/configs.ts';
+import { listedPods } from '../node/pods/local.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
+import { isStockAddress, stockNetworks } from '../node/cni/networks.ts';
 import { moveAway, some } from './wording.ts';
 
 interface Stray {

@@ -2,11 +2,11 @@ import { basename } from 'node:path/posix';
 import { addressOf, bitsOf, canonical, familyOf, isCidr, networkOf, prefixOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import type { CniPlugin } from '../host/cni-config.ts';
+import type { CniPlugin } from '../host/cni/config.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { mayBeStarting } from './facts/agents.ts';
-import { configChoice } from './facts/config-in-use.ts';
-import { type ConfigFile, cniConfigs } from './facts/configs.ts';
+import { mayBeStarting } from '../node/cni/agents.ts';
+import { configChoice } from '../node/cni/config-in-use.ts';
+import { type ConfigFile, cniConfigs } from '../node/cni/configs.ts';
 import { moveAway, NODE_NOT_READY, PODS_STUCK } from './wording.ts';
 
 /** Only these are known to give the keys the types that the Host expects. */

@@ -3,7 +3,7 @@ import { defineCheck, type Gauge, skip } from '../check.ts';
 import type { Evidence, Problem, Remedy, Severity } from '../finding.ts';
 import { clock } from '../node/basics.ts';
 import { sh } from '../shell.ts';
-import { addressPlan } from './facts/address-plan.ts';
+import { addressPlan } from '../node/cni/address-plan.ts';
 import { type LeaseUse, leaseUse, maxPods } from './facts/lease-use.ts';
 import { PODS_STUCK, some } from './wording.ts';
 

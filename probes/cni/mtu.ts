@@ -1,14 +1,14 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import type { Link } from '../host/links.ts';
+import type { Link } from '../host/net/links.ts';
 import { links } from '../node/basics.ts';
 import { sh } from '../shell.ts';
 import { calicoMtuFile, MTU_FILE } from './facts/calico.ts';
-import { configInUse } from './facts/config-in-use.ts';
-import { type PodNetwork, podNetwork, type Tunnel } from './facts/pod-network.ts';
-import { subnetEnv } from './facts/subnet-env.ts';
-import { IPV6_EXTRA } from './facts/tunnels.ts';
+import { configInUse } from '../node/cni/config-in-use.ts';
+import { type PodNetwork, podNetwork, type Tunnel } from '../node/pods/network.ts';
+import { subnetEnv } from '../node/cni/subnet-env.ts';
+import { IPV6_EXTRA } from '../node/pods/tunnels.ts';
 import { defaultUplink, uplinkTo } from './facts/uplink.ts';
 import { some } from './wording.ts';
 

@@ -1,6 +1,6 @@
 import type { Outline } from '../check.ts';
-import { cniConfigs } from './facts/configs.ts';
-import { podNetwork } from './facts/pod-network.ts';
+import { cniConfigs } from '../node/cni/configs.ts';
+import { podNetwork } from '../node/pods/network.ts';
 
 export const configOutline: Outline = {
   name: 'CNI configs',

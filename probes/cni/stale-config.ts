@@ -1,9 +1,9 @@
 import { basename } from 'node:path/posix';
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { type ConfigChoice, configChoice, type Leftover } from './facts/config-in-use.ts';
-import { cniConfigs } from './facts/configs.ts';
-import { multusDaemon, nodenameFileOf } from './networks.ts';
+import { type ConfigChoice, configChoice, type Leftover } from '../node/cni/config-in-use.ts';
+import { cniConfigs } from '../node/cni/configs.ts';
+import { multusDaemon, nodenameFileOf } from '../node/cni/networks.ts';
 import { moveAway, PODS_STUCK } from './wording.ts';
 
 function impactOf({ config, agent, evidence }: Leftover): string {

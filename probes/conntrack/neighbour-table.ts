@@ -3,9 +3,9 @@ import { defineCheck } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { neighbours } from '../node/basics.ts';
-import { advise } from '../sysctl/change.ts';
-import { liveSysctls } from '../sysctl/facts/live.ts';
-import { sysctlName } from '../packet/branch.ts';
+import { advise } from '../node/sysctl/change.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
 import { rise } from './facts/statistics.ts';
 import {
   isFull,

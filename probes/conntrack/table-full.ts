@@ -1,5 +1,5 @@
 import { defineCheck } from '../check.ts';
-import { advise } from '../sysctl/change.ts';
+import { advise } from '../node/sysctl/change.ts';
 import { rise } from './facts/statistics.ts';
 import { CONNTRACK_LIMIT, conntrackTable, isFull } from './facts/tables.ts';
 

@@ -3,8 +3,8 @@ import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import type { Process } from '../host/processes.ts';
 import { processes } from '../node/basics.ts';
-import { kubeletSettings } from '../node/kubelet.ts';
-import { kubeletResolvConf } from './facts/resolv-conf.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
+import { kubeletResolvConf } from '../node/resolv-conf.ts';
 
 const KUBE_DNS_PORT = '10053';
 

@@ -1,6 +1,6 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Evidence } from '../finding.ts';
-import { wayOut, wayOutEvidence } from '../kubelet/way-out.ts';
+import { wayOut, wayOutEvidence } from '../flows/way-out.ts';
 import { dnsService } from '../node/cluster.ts';
 import { clusterLookups, endpointLookups, isAnswered, type Lookups } from './facts/lookups.ts';
 

@@ -1,10 +1,10 @@
 import { defineCheck } from '../check.ts';
 import type { Severity } from '../finding.ts';
-import type { ApiPod } from '../host/api-objects.ts';
-import { settingEvidence } from '../kubelet/reconfigure.ts';
+import type { ApiPod } from '../host/api/objects.ts';
+import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { ownPods } from '../node/cluster.ts';
-import { kubeletSettings } from '../node/kubelet.ts';
-import { isOwnEnd, kubeletResolvConf, MAX_NAMESERVERS } from './facts/resolv-conf.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
+import { isOwnEnd, kubeletResolvConf, MAX_NAMESERVERS } from '../node/resolv-conf.ts';
 import { useOtherFile } from './other-file.ts';
 
 // With GKE's Cloud DNS this is both the node's resolver and the cluster's, and no pod forwards to it in a circle.

@@ -1,7 +1,7 @@
 import type { Facts } from '../facts.ts';
 import type { Remedy } from '../finding.ts';
-import { reconfigure } from '../kubelet/reconfigure.ts';
-import { usableResolvConf } from './facts/resolv-conf.ts';
+import { reconfigure } from '../node/kubelet/reconfigure.ts';
+import { usableResolvConf } from '../node/resolv-conf.ts';
 
 /** Points the kubelet at a resolv.conf that works in a pod. */
 export async function useOtherFile(facts: Facts, then: string): Promise<Remedy> {

@@ -1,9 +1,9 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { settingEvidence } from '../kubelet/reconfigure.ts';
-import { kubeletSettings } from '../node/kubelet.ts';
+import { settingEvidence } from '../node/kubelet/reconfigure.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { sh } from '../shell.ts';
-import { kubeletResolvFile } from './facts/resolv-conf.ts';
+import { kubeletResolvFile } from '../node/resolv-conf.ts';
 import { useOtherFile } from './other-file.ts';
 
 export const resolvConf = defineCheck({

@@ -1,8 +1,8 @@
 import { defineCheck, partly } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { tracedFlows } from './facts/traced-flows.ts';
-import { addressEvidence, describeBlockage, flowLabel } from './impact.ts';
-import type { MendedBlockage } from './unblock.ts';
+import { tracedFlows } from '../flows/traced.ts';
+import { addressEvidence, describeBlockage, flowLabel } from '../flows/impact.ts';
+import type { MendedBlockage } from '../flows/remedy/unblock.ts';
 
 function problemOf({ cause: { subject, source, text }, failures, mending }: MendedBlockage): Problem[] {
   if (!mending) return [];

@@ -1,19 +1,19 @@
-import type { ApiSource } from './api.ts';
+import type { ApiSource } from './api/source.ts';
 import type { CertificateSource } from './certificates.ts';
-import type { CniFileSource } from './cni-files.ts';
-import type { DialSource } from './dial.ts';
+import type { CniFileSource } from './cni/source.ts';
+import type { DialSource } from './net/dial.ts';
 import type { FileSource } from './files.ts';
 import type { FirewallFileSource } from './firewall-files.ts';
 import type { IdentitySource } from './identity.ts';
-import type { KernelSource } from './kernel.ts';
+import type { KernelSource } from './net/kernel.ts';
 import type { KubeProxySource } from './kube-proxy.ts';
 import type { KubeletFileSource } from './kubelet-files.ts';
-import type { LinkSource } from './links.ts';
-import type { NetfilterSource } from './netfilter.ts';
+import type { LinkSource } from './net/links.ts';
+import type { NetfilterSource } from './net/netfilter/source.ts';
 import type { ProcessSource } from './processes.ts';
-import type { RoutingSource } from './routing.ts';
-import type { RuntimeSource } from './runtime.ts';
-import type { SocketSource } from './sockets.ts';
+import type { RoutingSource } from './net/routing.ts';
+import type { RuntimeSource } from './cri/source.ts';
+import type { SocketSource } from './net/sockets.ts';
 
 /**
  * Everything that can be asked of a node during one cycle.

@@ -1,5 +1,5 @@
 import { hostname, machine, release } from 'node:os';
-import { within } from './clock.ts';
+import { within } from './io/clock.ts';
 import type { Hardware } from './hardware.ts';
 import type { Cycle } from './source.ts';
 

@@ -2,7 +2,7 @@ import { parseAllDocuments } from 'yaml';
 import * as z from 'zod';
 import { messageOf } from '../errors.ts';
 import { decodeText } from '../text.ts';
-import type { Disk } from './disk.ts';
+import type { Disk } from './io/disk.ts';
 import type { Process } from './processes.ts';
 import { keptFlags } from './processes.ts';
 import { kubeletFlags } from './programs.ts';

@@ -1,24 +1,24 @@
 import { setMaxListeners } from 'node:events';
-import { ApiClient } from './api-client.ts';
-import { apiSource } from './api.ts';
+import { ApiClient } from './api/client.ts';
+import { apiSource } from './api/source.ts';
 import { certificateSource } from './certificates.ts';
-import { cniFileSource } from './cni-files.ts';
-import { dialSource } from './dial.ts';
-import { Disk } from './disk.ts';
+import { cniFileSource } from './cni/source.ts';
+import { dialSource } from './net/dial.ts';
+import { Disk } from './io/disk.ts';
 import { fileSource } from './files.ts';
 import { firewallFileSource } from './firewall-files.ts';
 import type { Host, Machine } from './host.ts';
 import { identitySource } from './identity.ts';
 import { callHost, hostFrom } from './intercept.ts';
-import { kernelSource } from './kernel.ts';
+import { kernelSource } from './net/kernel.ts';
 import { kubeProxySource } from './kube-proxy.ts';
 import { kubeletFileSource } from './kubelet-files.ts';
-import { linkSource } from './links.ts';
-import { netfilterSource } from './netfilter.ts';
+import { linkSource } from './net/links.ts';
+import { netfilterSource } from './net/netfilter/source.ts';
 import { processSource } from './processes.ts';
-import { routingSource } from './routing.ts';
-import { runtimeSource } from './runtime.ts';
-import { socketSource } from './sockets.ts';
+import { routingSource } from './net/routing.ts';
+import { runtimeSource } from './cri/source.ts';
+import { socketSource } from './net/sockets.ts';
 import type { Cycle, LiveOptions } from './source.ts';
 
 /** No call outlasts the signal, whatever its source is stuck on. */

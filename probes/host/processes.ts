@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { basename } from 'node:path';
-import type { Disk } from './disk.ts';
+import type { Disk } from './io/disk.ts';
 import { programs } from './programs.ts';
 import type { Cycle } from './source.ts';
 

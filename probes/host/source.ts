@@ -1,4 +1,4 @@
-import type { Disk } from './disk.ts';
+import type { Disk } from './io/disk.ts';
 
 export interface LiveOptions {
   hostRoot: string;

@@ -1,6 +1,6 @@
 import { defineCheck, type Outcome } from '../check.ts';
 import type { Evidence, Problem, Severity } from '../finding.ts';
-import { cpuName, cpuOf, isKnownCpu, runs } from './cpus.ts';
+import { cpuName, cpuOf, isKnownCpu, runs } from '../node/cpus.ts';
 import { imageUses, type Uses } from './facts/uses.ts';
 import { type Workload, workloads } from './facts/workloads.ts';
 import { obstacleOf, type Use, valueOf } from './use.ts';

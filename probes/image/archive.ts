@@ -5,7 +5,7 @@ import type { ArchivedImage } from '../host/images/archive.ts';
 import { traceLaunch } from '../host/images/launch.ts';
 import type { CheckResult } from '../inspect.ts';
 import { architecture, judgeArchitectures } from './architecture.ts';
-import { cpuName } from './cpus.ts';
+import { cpuName } from '../node/cpus.ts';
 import { entrypoint, judgeEntrypoints } from './entrypoint.ts';
 import type { Uses } from './facts/uses.ts';
 import { examine } from './use.ts';

@@ -3,7 +3,7 @@ import type { AccountFile, AccountLookup } from '../host/images/accounts.ts';
 import type { ImageConfig, Invocation } from '../host/images/config.ts';
 import type { Step } from '../host/images/launch.ts';
 import type { FromFiles } from '../host/images/source.ts';
-import { cpuOf, isKnownCpu, runs } from './cpus.ts';
+import { cpuOf, isKnownCpu, runs } from '../node/cpus.ts';
 
 export interface Image {
   id: string;

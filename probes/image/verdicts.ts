@@ -1,7 +1,7 @@
 import { type Outcome, partly } from '../check.ts';
 import { type Evidence, type Problem, severities } from '../finding.ts';
 import type { Step } from '../host/images/launch.ts';
-import { cpuOf } from './cpus.ts';
+import { cpuOf } from '../node/cpus.ts';
 import type { Uses } from './facts/uses.ts';
 import type { Reading, Use } from './use.ts';
 

@@ -6,7 +6,7 @@ import type { Evidence } from '../finding.ts';
 import { links, listeners } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { apiServerEndpoint } from './facts/endpoint.ts';
-import { wayOut } from './way-out.ts';
+import { wayOut } from '../flows/way-out.ts';
 
 /** What on this node keeps it from that address, if anything can be seen to. */
 async function localCause(

@@ -1,6 +1,6 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletConfigFiles } from '../node/kubelet.ts';
+import { kubeletConfigFiles } from '../node/kubelet/settings.ts';
 import { kubeletPresence } from '../node/installation.ts';
 
 export const config = defineCheck({

@@ -1,5 +1,5 @@
 import type { Area, Gauge, Outline } from '../check.ts';
-import { kubeletSettings } from '../node/kubelet.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { distribution } from '../node/installation.ts';
 import { apiServer } from './api-server.ts';
 import { clientCertificate } from './client-certificate.ts';

@@ -2,7 +2,7 @@ import { withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { isConclusive, type PeerProbe, peerProbes } from './facts/peer-probes.ts';
-import { wayOut, wayOutEvidence } from './way-out.ts';
+import { wayOut, wayOutEvidence } from '../flows/way-out.ts';
 
 const probeEvidence = ({ name, address, port, failure = '' }: PeerProbe): Evidence => ({
   source: `${name} at ${withPort(address, port)}`,

@@ -1,11 +1,11 @@
 import { defineCheck, skip } from '../check.ts';
 import { clock } from '../node/basics.ts';
 import { nodeName } from '../node/cluster.ts';
-import { kubeletSettings } from '../node/kubelet.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { sh } from '../shell.ts';
 import { joinedAt, servingCertificate } from './facts/certificates.ts';
 import { selfProbe } from './facts/endpoint.ts';
-import { settingEvidence } from './reconfigure.ts';
+import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { lapseOf } from './validity.ts';
 
 const GRACE_SECONDS = 300;

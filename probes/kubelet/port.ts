@@ -2,14 +2,14 @@ import { familyOf, isAddress, isLoopback, isUnspecified, withPort } from '../add
 import { defineCheck } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
-import type { KubeletAnswer } from '../host/dial.ts';
-import { isRecent } from '../node/grace.ts';
-import { kubeletSettings } from '../node/kubelet.ts';
+import { flowsOf, tracedFlows } from '../flows/traced.ts';
+import type { KubeletAnswer } from '../host/net/dial.ts';
+import { isRecent } from '../node/age.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { distribution } from '../node/installation.ts';
-import { wayOut } from './way-out.ts';
+import { wayOut } from '../flows/way-out.ts';
 import { advertisedAddress, kubeletListener, selfProbe } from './facts/endpoint.ts';
-import { reconfigure, settingEvidence } from './reconfigure.ts';
+import { reconfigure, settingEvidence } from '../node/kubelet/reconfigure.ts';
 
 const CALLERS = 'kubectl exec, logs and port-forward, and metrics-server,';
 const REFUSED = `${CALLERS} fail with 'connection refused'`;

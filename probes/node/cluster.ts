@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import { Absent } from '../errors.ts';
 import { defineFact, type Fact } from '../facts.ts';
-import type { ApiEndpointSlice, ApiNode, ApiService } from '../host/api-objects.ts';
+import type { ApiEndpointSlice, ApiNode, ApiService } from '../host/api/objects.ts';
 import type { Host } from '../host/host.ts';
 import { identity } from './basics.ts';
-import { kubeletSettings } from './kubelet.ts';
+import { kubeletSettings } from './kubelet/settings.ts';
 import { kubeletPresence } from './installation.ts';
 
 const PEERS = 3;

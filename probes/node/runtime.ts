@@ -1,8 +1,8 @@
 import { Absent } from '../errors.ts';
 import { defineFact } from '../facts.ts';
-import type { ListedSandbox, SandboxNetwork } from '../host/runtime-objects.ts';
+import type { ListedSandbox, SandboxNetwork } from '../host/cri/objects.ts';
 import { distributions } from './distributions.ts';
-import { kubeletSettings } from './kubelet.ts';
+import { kubeletSettings } from './kubelet/settings.ts';
 import { distribution, kubeletPresence } from './installation.ts';
 
 export interface Runtime {

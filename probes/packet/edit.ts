@@ -1,5 +1,5 @@
 import { familyOf } from '../address.ts';
-import { parseIptablesRule } from './iptables-rule.ts';
+import { parseIptablesRule } from './iptables/rule.ts';
 import type { Model } from './model.ts';
 import { type ChainId, type Rule, sameTable, type Selector, type Table } from './rule.ts';
 

@@ -1,8 +1,8 @@
 import { stripVTControlCharacters } from 'node:util';
 import type { Family } from '../address.ts';
 import { BadInput } from '../errors.ts';
-import { iptablesTablesIn } from './file-iptables.ts';
-import { nftTablesIn } from './file-nft.ts';
+import { iptablesTablesIn } from './iptables/file.ts';
+import { nftTablesIn } from './nft/file.ts';
 import type { Model } from './model.ts';
 import { nftFamilyOf, type Table } from './rule.ts';
 

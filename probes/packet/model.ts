@@ -1,13 +1,13 @@
 import { families, type Family } from '../address.ts';
 import type { Host } from '../host/host.ts';
-import type { Link } from '../host/links.ts';
-import type { TableListing } from '../host/netfilter.ts';
-import type { Route, RoutingRule } from '../host/routing.ts';
-import { type IpSet, parseIpset } from './ipset.ts';
-import { iptablesTable, partialIptablesTable } from './iptables-table.ts';
+import type { Link } from '../host/net/links.ts';
+import type { TableListing } from '../host/net/netfilter/source.ts';
+import type { Route, RoutingRule } from '../host/net/routing.ts';
+import { type IpSet, parseIpset } from './iptables/ipset.ts';
+import { iptablesTable, partialIptablesTable } from './iptables/table.ts';
 import { RulesChanged } from './limits.ts';
-import { memoized } from './memoized.ts';
-import { nftChainRules, nftTable } from './nft-table.ts';
+import { memoized } from '../memoized.ts';
+import { nftChainRules, nftTable } from './nft/table.ts';
 import type { Rule, Table } from './rule.ts';
 
 /** A node as packets meet it. Each part is read when it is first asked for, and once. */

@@ -1,7 +1,7 @@
 import { addressOf, contains, families, type Family, networkOf } from '../address.ts';
-import type { Route } from '../host/routing.ts';
+import type { Route } from '../host/net/routing.ts';
 import type { Model } from './model.ts';
-import { routeText, routingRuleText } from './route-text.ts';
+import { routeText, routingRuleText } from './route/text.ts';
 import { chainLabel, type Rule } from './rule.ts';
 
 /** The chains that come and go with Services and pods. */

@@ -1,6 +1,6 @@
-import type { Flight } from './flight.ts';
-import type { IpSet } from './ipset.ts';
-import type { Network } from './network.ts';
+import type { Flight } from './state.ts';
+import type { IpSet } from './iptables/ipset.ts';
+import type { Network } from './route/network.ts';
 import type { Hook, SetElement } from './rule.ts';
 
 /** What a rule can look at. */

@@ -1,5 +1,5 @@
 import { isAddress, isCidr, spanOf } from '../address.ts';
-import { type Flight, hasPorts, isTracked, isTranslated, protocolNumber, TCP, type Tuple } from './flight.ts';
+import { type Flight, hasPorts, isTracked, isTranslated, protocolNumber, TCP, type Tuple } from './state.ts';
 import { every, some, type Truth, Unknown, type View } from './statement.ts';
 
 /** `undefined`: the packet has no such field. A list is a concatenation. */

@@ -3,7 +3,7 @@ import type { Problem } from '../finding.ts';
 import { chainLabel, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
 import { repeatedRules, type Repeats } from './facts/repeated-rules.ts';
-import { ruleEvidence } from './rule-commands.ts';
+import { ruleEvidence } from '../flows/remedy/rule-commands.ts';
 
 const PILE = 50;
 const GROWTH = 10;

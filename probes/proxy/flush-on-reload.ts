@@ -3,7 +3,7 @@ import type { Problem } from '../finding.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { hostPortRules } from './facts/host-port-rules.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
-import { serviceRules } from './facts/service-rules.ts';
+import { serviceRules } from '../node/services/rules.ts';
 
 export const flushOnReload = defineCheck({
   id: 'proxy.flush-on-reload',

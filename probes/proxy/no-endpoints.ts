@@ -2,14 +2,14 @@ import { withPort } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { API_SERVICE, apiServerAddresses, clusterDnsAddresses, samePort } from './facts/core-services.ts';
-import { blockagesOf, flowsOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
-import { describeBlockage } from '../firewall/impact.ts';
-import { isRecent } from '../node/grace.ts';
-import { serviceProxy } from './facts/service-proxy.ts';
-import { serviceRules } from './facts/service-rules.ts';
-import type { ServicePort } from './facts/service-set.ts';
-import { isNoEndpointsRule } from './no-endpoints-rule.ts';
+import { API_SERVICE, apiServerAddresses, clusterDnsAddresses, samePort } from '../node/services/core.ts';
+import { blockagesOf, flowsOf, tracedFlows } from '../flows/traced.ts';
+import { describeBlockage } from '../flows/impact.ts';
+import { isRecent } from '../node/age.ts';
+import { serviceProxy } from '../node/services/proxy.ts';
+import { serviceRules } from '../node/services/rules.ts';
+import type { ServicePort } from '../node/services/set.ts';
+import { isNoEndpointsRule } from '../node/services/refusals.ts';
 
 const proxyCauses = ['proxy.stale-endpoints', 'proxy.sync'];
 // The Service's pods may be unready because they run on this node, and it is broken.

@@ -3,13 +3,13 @@ import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import type { Rule, Store } from '../packet/rule.ts';
-import { apiServerAddresses, clusterDnsAddresses, samePort } from './facts/core-services.ts';
-import { reportedMode } from './facts/kube-proxy.ts';
-import { serviceProxy } from './facts/service-proxy.ts';
-import { hintedStores, serviceRules } from './facts/service-rules.ts';
-import type { ServicePort, ServiceSet } from './facts/service-set.ts';
-import { jumpsInto, ruleTables } from './facts/tables.ts';
-import { deleteCommand, restoreCommands, ruleEvidence } from './rule-commands.ts';
+import { apiServerAddresses, clusterDnsAddresses, samePort } from '../node/services/core.ts';
+import { reportedMode } from '../node/services/kube-proxy.ts';
+import { serviceProxy } from '../node/services/proxy.ts';
+import { hintedStores, serviceRules } from '../node/services/rules.ts';
+import type { ServicePort, ServiceSet } from '../node/services/set.ts';
+import { jumpsInto, ruleTables } from '../node/services/tables.ts';
+import { deleteCommand, restoreCommands, ruleEvidence } from '../flows/remedy/rule-commands.ts';
 
 interface Writer {
   name: string;

@@ -3,8 +3,8 @@ import { some } from '../cni/wording.ts';
 import { clock } from '../node/basics.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { endpointDrift, type PortDrift } from './facts/endpoint-drift.ts';
-import { kubeProxyRestart } from './facts/kube-proxy.ts';
-import { serviceProxy } from './facts/service-proxy.ts';
+import { kubeProxyRestart } from '../node/services/kube-proxy.ts';
+import { serviceProxy } from '../node/services/proxy.ts';
 
 const LAG_MS = 30_000;
 

@@ -1,13 +1,13 @@
 import { familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { kubeletRuns } from '../cni/facts/agents.ts';
+import { kubeletRuns } from '../node/cni/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem, Remedy } from '../finding.ts';
 import { clock } from '../node/basics.ts';
-import { isRecent } from '../node/grace.ts';
+import { isRecent } from '../node/age.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';
-import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';
+import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
 import { missingModules, moduleNamedIn } from './facts/extensions.ts';
 import {
   kubeProxyEmbedded,
@@ -15,9 +15,9 @@ import {
   kubeProxyLive,
   kubeProxyPod,
   kubeProxyRestart,
-} from './facts/kube-proxy.ts';
-import { serviceProxy } from './facts/service-proxy.ts';
-import { serviceRules } from './facts/service-rules.ts';
+} from '../node/services/kube-proxy.ts';
+import { serviceProxy } from '../node/services/proxy.ts';
+import { serviceRules } from '../node/services/rules.ts';
 import { kubeProxySyncs, type Sync } from './facts/syncs.ts';
 
 const PATIENCE_MS = 120_000;

@@ -1,23 +1,23 @@
 import { familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { kubeletRuns } from '../cni/facts/agents.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
-import { networks } from '../cni/networks.ts';
+import { kubeletRuns } from '../node/cni/agents.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { networks } from '../node/cni/networks.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
-import { blockagesOf, tracedFlows } from '../firewall/facts/traced-flows.ts';
-import type { Blockage } from '../firewall/flow.ts';
-import { describeBlockage } from '../firewall/impact.ts';
-import { isRecent } from '../node/grace.ts';
+import { blockagesOf, tracedFlows } from '../flows/traced.ts';
+import type { Blockage } from '../flows/flow.ts';
+import { describeBlockage } from '../flows/impact.ts';
+import { isRecent } from '../node/age.ts';
 import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
-import { apiServerAddresses, clusterDnsAddresses } from './facts/core-services.ts';
-import { kubeProxyRestart } from './facts/kube-proxy.ts';
+import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
+import { kubeProxyRestart } from '../node/services/kube-proxy.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
-import { serviceProxy } from './facts/service-proxy.ts';
-import { serviceRules } from './facts/service-rules.ts';
-import { jumpsInto } from './facts/tables.ts';
-import { isNoEndpointsRule } from './no-endpoints-rule.ts';
+import { serviceProxy } from '../node/services/proxy.ts';
+import { serviceRules } from '../node/services/rules.ts';
+import { jumpsInto } from '../node/services/tables.ts';
+import { isNoEndpointsRule } from '../node/services/refusals.ts';
 
 type Diagnosis = Pick<Problem, 'subject' | 'evidence' | 'remedy' | 'explainedBy'> & {
   /** Completed by ", which stops pods from …". */

@@ -1,14 +1,14 @@
 import { contains, familyOf, networkOf, prefixOf } from '../address.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
-import { isCalicoRoute } from '../cni/facts/remotes.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { isCalicoRoute } from '../node/pods/remotes.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
-import type { Blockage } from '../firewall/flow.ts';
-import type { Route } from '../host/routing.ts';
+import type { Blockage } from '../flows/flow.ts';
+import type { Route } from '../host/net/routing.ts';
 import { links } from '../node/basics.ts';
 import { packetModel } from '../node/packet-model.ts';
-import { routeText, routingRuleText } from '../packet/route-text.ts';
-import { type RouteAnswer, routeTo } from '../packet/routing.ts';
+import { routeText, routingRuleText } from '../packet/route/text.ts';
+import { type RouteAnswer, routeTo } from '../packet/route/query.ts';
 import { sh } from '../shell.ts';
 
 export interface Diagnosis extends Pick<Problem, 'subject' | 'remedy'> {

@@ -2,7 +2,7 @@ import { defineCheck, partly, skip } from '../check.ts';
 import { defineFact, type Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { nodePage } from '../node/cluster.ts';
-import { isRecent } from '../node/grace.ts';
+import { isRecent } from '../node/age.ts';
 import { distribution } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { flannelGaps } from './facts/flannel-gaps.ts';

@@ -1,5 +1,5 @@
 import type { Area, Outline } from '../check.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { packetModel } from '../node/packet-model.ts';
 import { routingLines } from '../packet/outline.ts';
 import { blockedFlow } from './blocked-flow.ts';

@@ -1,14 +1,14 @@
 import { defineCheck, skip } from '../check.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
-import { tracedFlows } from '../firewall/facts/traced-flows.ts';
-import { describeBlockage } from '../firewall/impact.ts';
-import { isRecent } from '../node/grace.ts';
-import { sysctlName } from '../packet/branch.ts';
-import { advise, placeOf } from './change.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { tracedFlows } from '../flows/traced.ts';
+import { describeBlockage } from '../flows/impact.ts';
+import { isRecent } from '../node/age.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { advise, placeOf } from '../node/sysctl/change.ts';
 import { bridgeCalls, bridgeModuleLine, isBridgeModuleLoaded, LOAD_AT_BOOT } from './facts/bridge.ts';
-import { liveSysctls } from './facts/live.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
 import { failuresBy } from './failures.ts';
-import { bridgeCallPaths } from './key.ts';
+import { bridgeCallPaths } from '../node/sysctl/key.ts';
 
 export const bridgeNetfilter = defineCheck({
   id: 'sysctl.bridge-netfilter',

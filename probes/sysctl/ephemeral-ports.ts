@@ -1,9 +1,9 @@
 import { defineCheck, skip } from '../check.ts';
 import { hostProcesses } from '../node/basics.ts';
-import { sysctlName } from '../packet/branch.ts';
-import { nodePorts } from '../proxy/facts/node-ports.ts';
-import { advise, atBoot } from './change.ts';
-import { liveSysctls } from './facts/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { nodePorts } from '../node/services/node-ports.ts';
+import { advise, atBoot } from '../node/sysctl/change.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
 
 const RANGE = 'net/ipv4/ip_local_port_range';
 const RESERVED = 'net/ipv4/ip_local_reserved_ports';

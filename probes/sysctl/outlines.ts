@@ -1,11 +1,11 @@
 import type { Outline } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import { links } from '../node/basics.ts';
-import { sysctlName } from '../packet/branch.ts';
-import { aliasesOf } from './change.ts';
-import { bootSysctls } from './facts/boot.ts';
-import { liveSysctls } from './facts/live.ts';
-import { bridgeCallPaths, forwardingPaths, interfacePath } from './key.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { aliasesOf } from '../node/sysctl/change.ts';
+import { bootSysctls } from '../node/sysctl/boot.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
+import { bridgeCallPaths, forwardingPaths, interfacePath } from '../node/sysctl/key.ts';
 
 const general = [
   ...Object.values(forwardingPaths),

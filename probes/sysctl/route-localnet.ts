@@ -1,11 +1,11 @@
 import { defineCheck } from '../check.ts';
-import { podNetwork } from '../cni/facts/pod-network.ts';
-import { tracedFlows } from '../firewall/facts/traced-flows.ts';
-import { describeBlockage } from '../firewall/impact.ts';
-import { sysctlName } from '../packet/branch.ts';
-import { advise } from './change.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { tracedFlows } from '../flows/traced.ts';
+import { describeBlockage } from '../flows/impact.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { advise } from '../node/sysctl/change.ts';
 import { failuresBy } from './failures.ts';
-import { deviceOf, interfacePath } from './key.ts';
+import { deviceOf, interfacePath } from '../node/sysctl/key.ts';
 
 export const routeLocalnet = defineCheck({
   id: 'sysctl.route-localnet',

@@ -1,16 +1,16 @@
 import { defineCheck, partly } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { tracedFlows } from '../firewall/facts/traced-flows.ts';
-import type { Failure } from '../firewall/flow.ts';
-import { describeBlockage } from '../firewall/impact.ts';
+import { tracedFlows } from '../flows/traced.ts';
+import type { Failure } from '../flows/flow.ts';
+import { describeBlockage } from '../flows/impact.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { sysctlName } from '../packet/branch.ts';
-import { advise, atBoot, type Change, persist } from './change.ts';
-import { liveSysctls } from './facts/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { advise, atBoot, type Change, persist } from '../node/sysctl/change.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
 import { reversePathDrops, unroutedCiliumLinks } from './facts/pod-traffic.ts';
 import { failuresBy } from './failures.ts';
-import { interfacePath } from './key.ts';
+import { interfacePath } from '../node/sysctl/key.ts';
 
 const pathFor = (device: string): string => interfacePath(device, 'rp_filter');
 const dropsWhenLoose = ({ decidedBy }: Failure): boolean => decidedBy.kind === 'sysctl' && decidedBy.needed === '0';

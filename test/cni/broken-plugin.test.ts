@@ -1,6 +1,6 @@
 import t from 'tap';
 import { brokenPlugin } from '../../probes/cni/broken-plugin.ts';
-import { magicFor } from '../../probes/image/cpus.ts';
+import { magicFor } from '../../probes/node/cpus.ts';
 import { bridge, cases, installed } from './nodes.ts';
 
 const path = '/opt/cni/bin/bridge';

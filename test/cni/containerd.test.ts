@@ -2,8 +2,8 @@
 import { mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { execa } from 'execa';
 import t from 'tap';
-import { cniConfigs } from '../../probes/cni/facts/configs.ts';
-import { runtimeSettings } from '../../probes/cni/facts/runtime-settings.ts';
+import { cniConfigs } from '../../probes/node/cni/configs.ts';
+import { runtimeSettings } from '../../probes/node/cni/runtime-settings.ts';
 import { liveMachine } from '../../probes/host/live.ts';
 import { running, scratch, writeTree } from '../lab/host.ts';
 import { eventually, namespace, needsRoot } from '../lab/namespace.ts';

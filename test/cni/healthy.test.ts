@@ -1,6 +1,6 @@
 import t from 'tap';
-import { configInUse } from '../../probes/cni/facts/config-in-use.ts';
-import { runtimeSettings } from '../../probes/cni/facts/runtime-settings.ts';
+import { configInUse } from '../../probes/node/cni/config-in-use.ts';
+import { runtimeSettings } from '../../probes/node/cni/runtime-settings.ts';
 import { kubeletFiles, stagedFacts } from '../lab/host.ts';
 import { cni } from '../../probes/cni/index.ts';
 import {

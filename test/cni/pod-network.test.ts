@@ -1,5 +1,5 @@
 import t from 'tap';
-import { podNetwork } from '../../probes/cni/facts/pod-network.ts';
+import { podNetwork } from '../../probes/node/pods/network.ts';
 import { Absent } from '../../probes/errors.ts';
 import { running } from '../lab/host.ts';
 import {

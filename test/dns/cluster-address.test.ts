@@ -1,8 +1,8 @@
 import t from 'tap';
 import { clusterAddress } from '../../probes/dns/cluster-address.ts';
 import { Absent } from '../../probes/errors.ts';
-import { clusterDnsAddresses } from '../../probes/proxy/facts/core-services.ts';
-import { serviceRules } from '../../probes/proxy/facts/service-rules.ts';
+import { clusterDnsAddresses } from '../../probes/node/services/core.ts';
+import { serviceRules } from '../../probes/node/services/rules.ts';
 import { needsRoot } from '../lab/namespace.ts';
 import { stageNode } from '../lab/node.ts';
 import { runRemedy } from '../sysctl/remedies.ts';

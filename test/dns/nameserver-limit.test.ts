@@ -1,5 +1,5 @@
 import t from 'tap';
-import { podNetwork } from '../../probes/cni/facts/pod-network.ts';
+import { podNetwork } from '../../probes/node/pods/network.ts';
 import { nameserverLimit } from '../../probes/dns/nameserver-limit.ts';
 import { checks } from '../../probes/registry.ts';
 import { configWith, judgeCases } from '../sysctl/verdict.ts';

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { podRangeFinder } from '../../probes/firewall/pod-ranges.ts';
+import { podRangeFinder } from '../../probes/node/pods/range-of.ts';
 
 const cases = {
   "the CNI's range": {

@@ -1,7 +1,7 @@
 import { truncateSync } from 'node:fs';
 import { execa } from 'execa';
 import t from 'tap';
-import { Disk } from '../../probes/host/disk.ts';
+import { Disk } from '../../probes/host/io/disk.ts';
 import { scratch, writeTree } from '../lab/host.ts';
 
 const root = writeTree(scratch(t), {

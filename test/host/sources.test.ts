@@ -3,7 +3,7 @@ import t from 'tap';
 import { Absent } from '../../probes/errors.ts';
 import { keptFlags } from '../../probes/host/processes.ts';
 import { recordingMachine, replayMachine } from '../../probes/host/recording.ts';
-import { runTool } from '../../probes/host/tool.ts';
+import { runTool } from '../../probes/host/io/tool.ts';
 import { scratch } from '../lab/host.ts';
 import { eventually, namespace, needsRoot } from '../lab/namespace.ts';
 

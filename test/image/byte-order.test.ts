@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import t from 'tap';
 import { queryBolt } from '../../probes/host/images/bolt.ts';
 import { readFormat } from '../../probes/host/images/format.ts';
-import { cpuOf } from '../../probes/image/cpus.ts';
+import { cpuOf } from '../../probes/node/cpus.ts';
 import { elf } from './images.ts';
 
 const PAGE = 4096;

@@ -3,7 +3,7 @@ import { callHost, hostFrom } from '../../probes/host/intercept.ts';
 import { liveMachine } from '../../probes/host/live.ts';
 import { image } from '../../probes/image/index.ts';
 import { runCheck } from '../../probes/inspect.ts';
-import { apiPod } from '../../probes/host/api-objects.ts';
+import { apiPod } from '../../probes/host/api/objects.ts';
 
 /** Pods, as the API server would list them, that each want one image and have failed to start it. */
 export const podsWanting = (names) =>

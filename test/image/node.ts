@@ -1,6 +1,6 @@
 // A stand-in node for the checks' tables: the runtime and the API server are made up, and the images are really read.
 import { Absent } from '../../probes/errors.ts';
-import { apiPod } from '../../probes/host/api-objects.ts';
+import { apiPod } from '../../probes/host/api/objects.ts';
 import { lookUpAccount } from '../../probes/host/images/accounts.ts';
 import { ArchivedLayer } from '../../probes/host/images/archive-layer.ts';
 import { Budget } from '../../probes/host/images/budget.ts';

@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { createServer as createHttpsServer } from 'node:https';
 import { createServer } from 'node:net';
 import t from 'tap';
-import { refuseMetadata } from '../../probes/host/dial-guard.ts';
-import { dialSource } from '../../probes/host/dial.ts';
+import { refuseMetadata } from '../../probes/host/io/dial-guard.ts';
+import { dialSource } from '../../probes/host/net/dial.ts';
 import { DAY, selfSigned } from './certificates.ts';
 
 const cycle = { signal: new AbortController().signal };

@@ -1,6 +1,6 @@
 // Files and arguments as each distribution's source lays them out. Only kubeadm's layout runs in the lab's cluster.
 import t from 'tap';
-import { kubeletSettings } from '../../probes/node/kubelet.ts';
+import { kubeletSettings } from '../../probes/node/kubelet/settings.ts';
 import { distribution, kubeletPresence, NOT_A_NODE } from '../../probes/node/installation.ts';
 import { running, stagedFacts } from '../lab/host.ts';
 

@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import t from 'tap';
 import { BadInput } from '../../probes/errors.ts';
-import { describe } from '../../probes/packet/branch.ts';
+import { describe } from '../../probes/packet/trace/branch.ts';
 import { modelOfFile } from '../../probes/packet/file.ts';
 import { LimitPassed, RulesChanged } from '../../probes/packet/limits.ts';
 import { tableLabel } from '../../probes/packet/rule.ts';
-import { trace } from '../../probes/packet/trace.ts';
+import { trace } from '../../probes/packet/trace/trace.ts';
 import { dice } from './kernel/dice.ts';
 import { iptablesRules } from './kernel/firewalls.ts';
 

@@ -1,6 +1,6 @@
 import t from 'tap';
-import { LegacyDump } from '../../probes/host/netfilter-legacy.ts';
-import { partialIptablesTable } from '../../probes/packet/iptables-table.ts';
+import { LegacyDump } from '../../probes/host/net/netfilter/legacy.ts';
+import { partialIptablesTable } from '../../probes/packet/iptables/table.ts';
 import { namespace, needsRoot } from '../lab/namespace.ts';
 
 t.test("a real legacy dump gives each chain's own rules", { skip: needsRoot('iptables-legacy') }, async (t) => {

@@ -1,9 +1,9 @@
 import t from 'tap';
-import { describe } from '../../probes/packet/branch.ts';
+import { describe } from '../../probes/packet/trace/branch.ts';
 import { edited } from '../../probes/packet/edit.ts';
 import { firewallLines, routingLines } from '../../probes/packet/outline.ts';
-import { routeTo } from '../../probes/packet/routing.ts';
-import { trace, traceReply } from '../../probes/packet/trace.ts';
+import { routeTo } from '../../probes/packet/route/query.ts';
+import { trace, traceReply } from '../../probes/packet/trace/trace.ts';
 import { lookup, podToPeer, route, stagedModel } from './staged.ts';
 
 t.setTimeout(900_000);

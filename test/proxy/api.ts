@@ -1,5 +1,5 @@
 // Host methods that stand in for the API server, made from objects as it serves them.
-import { apiEndpointSlice, apiNode, apiPod, apiService } from '../../probes/host/api-objects.ts';
+import { apiEndpointSlice, apiNode, apiPod, apiService } from '../../probes/host/api/objects.ts';
 
 export function standInApi(objects) {
   const all = (kind, schema, name) =>

@@ -1,8 +1,8 @@
 import t from 'tap';
-import { apiServerAddresses, clusterDnsAddresses } from '../../probes/proxy/facts/core-services.ts';
-import { nodePorts } from '../../probes/proxy/facts/node-ports.ts';
-import { serviceProxy } from '../../probes/proxy/facts/service-proxy.ts';
-import { serviceRules } from '../../probes/proxy/facts/service-rules.ts';
+import { apiServerAddresses, clusterDnsAddresses } from '../../probes/node/services/core.ts';
+import { nodePorts } from '../../probes/node/services/node-ports.ts';
+import { serviceProxy } from '../../probes/node/services/proxy.ts';
+import { serviceRules } from '../../probes/node/services/rules.ts';
 import { proxy } from '../../probes/proxy/index.ts';
 import { route } from '../../probes/route/index.ts';
 import { running } from '../lab/host.ts';

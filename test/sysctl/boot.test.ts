@@ -1,8 +1,8 @@
 // The reader of sysctl.d against the real systemd-sysctl and `sysctl --system`, each in a network namespace.
 import { existsSync } from 'node:fs';
 import t from 'tap';
-import { aliasesOf } from '../../probes/sysctl/change.ts';
-import { bootSysctls, numberIn } from '../../probes/sysctl/facts/boot.ts';
+import { aliasesOf } from '../../probes/node/sysctl/change.ts';
+import { bootSysctls, numberIn } from '../../probes/node/sysctl/boot.ts';
 import { scratch, stagedFacts, writeTree } from '../lab/host.ts';
 import { namespace, needsRoot } from '../lab/namespace.ts';
 

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { nodePorts } from '../../probes/proxy/facts/node-ports.ts';
+import { nodePorts } from '../../probes/node/services/node-ports.ts';
 import { ephemeralPorts } from '../../probes/sysctl/ephemeral-ports.ts';
 import { running } from '../lab/host.ts';
 import { stageNode } from '../lab/node.ts';

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { tracedFlows } from '../../probes/firewall/facts/traced-flows.ts';
+import { tracedFlows } from '../../probes/flows/traced.ts';
 import { rpFilter } from '../../probes/sysctl/rp-filter.ts';
 import { kubeletFiles, scratch, writeTree } from '../lab/host.ts';
 import { connect, namespace } from '../lab/namespace.ts';

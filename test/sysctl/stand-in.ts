@@ -1,6 +1,6 @@
-import { podNetwork } from '../../probes/cni/facts/pod-network.ts';
+import { podNetwork } from '../../probes/node/pods/network.ts';
 import { Absent } from '../../probes/errors.ts';
-import { tracedFlows } from '../../probes/firewall/facts/traced-flows.ts';
+import { tracedFlows } from '../../probes/flows/traced.ts';
 import { packetModel } from '../../probes/node/packet-model.ts';
 import { link } from './verdict.ts';
 

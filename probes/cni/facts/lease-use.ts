@@ -1,11 +1,11 @@
 import { familyOf, type Family, spanOf, toNumber } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
-import type { Dated, Lease } from '../../host/cni-files.ts';
+import type { Dated, Lease } from '../../host/cni/source.ts';
 import { clock } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
-import { kubeletSettings } from '../../node/kubelet.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { listedSandboxes } from '../../node/runtime.ts';
-import { addressPlan, attachments, leases, type Range } from './address-plan.ts';
+import { addressPlan, attachments, leases, type Range } from '../../node/cni/address-plan.ts';
 
 // The kubelet gives up on creating a sandbox after four minutes.
 const CREATION_SECONDS = 300;

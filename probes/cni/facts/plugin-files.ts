@@ -4,8 +4,8 @@ import type { Host } from '../../host/host.ts';
 import type { Format } from '../../host/images/format.ts';
 import { distributions } from '../../node/distributions.ts';
 import { firstExisting } from '../../node/installation.ts';
-import { configChoice } from './config-in-use.ts';
-import { type ConfigFile, cniConfigs } from './configs.ts';
+import { configChoice } from '../../node/cni/config-in-use.ts';
+import { type ConfigFile, cniConfigs } from '../../node/cni/configs.ts';
 
 export interface PluginFile {
   type: string;

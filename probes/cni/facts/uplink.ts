@@ -1,9 +1,9 @@
 import type { Family } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
-import type { Link } from '../../host/links.ts';
+import type { Link } from '../../host/net/links.ts';
 import { links } from '../../node/basics.ts';
 import { packetModel } from '../../node/packet-model.ts';
-import { routeTo } from '../../packet/routing.ts';
+import { routeTo } from '../../packet/route/query.ts';
 
 /** The interface by which the node would send to another machine. */
 export async function uplinkTo(facts: Facts, address: string): Promise<Link | undefined> {

@@ -1,10 +1,10 @@
 import { canonical, isAddress } from '../../address.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact, defineRememberedFact } from '../../facts.ts';
-import type { LookupResult } from '../../host/dial.ts';
-import { kubeletSettings } from '../../node/kubelet.ts';
-import { clusterDnsAddresses } from '../../proxy/facts/core-services.ts';
-import { isOwnEnd, MAX_NAMESERVERS } from './resolv-conf.ts';
+import type { LookupResult } from '../../host/net/dial.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
+import { clusterDnsAddresses } from '../../node/services/core.ts';
+import { isOwnEnd, MAX_NAMESERVERS } from '../../node/resolv-conf.ts';
 
 // One can pass where most fail.
 const LOOKUPS = 6;

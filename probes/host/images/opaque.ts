@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Cycle } from '../source.ts';
-import { runTool } from '../tool.ts';
+import { runTool } from '../io/tool.ts';
 import { batched } from './batch.ts';
 import { tarEntries } from './tar.ts';
 

@@ -1,6 +1,6 @@
 import { constants } from 'node:fs';
 import { open } from 'node:fs/promises';
-import { once } from '../disk.ts';
+import { once } from '../io/disk.ts';
 import type { ReadAt } from './format.ts';
 
 /** Reads parts of a regular file, within the bounds that every read of the node has. `purpose` names what `use` gives. */

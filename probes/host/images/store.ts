@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { basename, dirname } from 'node:path/posix';
 import * as z from 'zod';
 import { Absent, reasonOf } from '../../errors.ts';
-import { type Disk } from '../disk.ts';
+import { type Disk } from '../io/disk.ts';
 import { batched } from './batch.ts';
 import { type Bolt, queryBolt } from './bolt.ts';
 import { MAX_LAYERS } from './merged.ts';

@@ -2,7 +2,7 @@ import type { Stats } from 'node:fs';
 import { lstat, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path/posix';
 import { codeOf, reasonOf } from '../../errors.ts';
-import { once } from '../disk.ts';
+import { once } from '../io/disk.ts';
 import type { Cycle } from '../source.ts';
 import { readFormat } from './format.ts';
 import { type Layer, type LayerEntry, MergedImage } from './merged.ts';

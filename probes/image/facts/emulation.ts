@@ -1,6 +1,6 @@
 import { defineFact, type Facts } from '../../facts.ts';
 import type { BinfmtHandler } from '../../host/images/binfmt.ts';
-import { cpuName, magicFor, runs } from '../cpus.ts';
+import { cpuName, magicFor, runs } from '../../node/cpus.ts';
 import { type ImageFiles, obstacleOf, type Use, valueOf } from '../use.ts';
 
 const handlers = defineFact((host) => host.binfmtHandlers());

@@ -1,6 +1,6 @@
 import { defineFact } from '../../facts.ts';
 import type { ListedImage } from '../../host/images/source.ts';
-import { kubeletSettings } from '../../node/kubelet.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { runtime } from '../../node/runtime.ts';
 import type { Image } from '../use.ts';
 

@@ -5,7 +5,7 @@ import type { ImageConfig, Invocation } from '../../host/images/config.ts';
 import type { ListedImage } from '../../host/images/source.ts';
 import { identity } from '../../node/basics.ts';
 import { listedSandboxes, runtime, runtimeStatus } from '../../node/runtime.ts';
-import { cpuName } from '../cpus.ts';
+import { cpuName } from '../../node/cpus.ts';
 import { examine, type Image, type ImageFiles, type Purpose, type Use } from '../use.ts';
 import { emulatorFor } from './emulation.ts';
 import { cachedImages, imageSocket, listedImages, nameOf } from './images.ts';

@@ -1,6 +1,6 @@
 import { defineFact } from '../../facts.ts';
-import type { ApiPod } from '../../host/api-objects.ts';
-import type { Container, ListedSandbox } from '../../host/runtime-objects.ts';
+import type { ApiPod } from '../../host/api/objects.ts';
+import type { Container, ListedSandbox } from '../../host/cri/objects.ts';
 import { clock } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { containers, listedSandboxes } from '../../node/runtime.ts';

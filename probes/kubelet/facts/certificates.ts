@@ -1,7 +1,7 @@
 import { defineFact } from '../../facts.ts';
 import type { Certificate, CertificateFile } from '../../host/certificates.ts';
 import { clock } from '../../node/basics.ts';
-import { kubeletSettings } from '../../node/kubelet.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { selfProbe } from './endpoint.ts';
 
 export interface ServingCertificate {

@@ -1,9 +1,9 @@
 import { canonical, isAddress } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
-import type { KubeletAnswer } from '../../host/dial.ts';
+import type { KubeletAnswer } from '../../host/net/dial.ts';
 import { listeners } from '../../node/basics.ts';
 import { ownNode } from '../../node/cluster.ts';
-import { kubeletSettings } from '../../node/kubelet.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
 
 /** The address at which the control plane calls this node, and how that is known. */
 export const advertisedAddress = defineFact(async (_, facts) => {

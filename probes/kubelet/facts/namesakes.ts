@@ -1,5 +1,5 @@
 import { defineFact } from '../../facts.ts';
-import type { ApiNode } from '../../host/api-objects.ts';
+import type { ApiNode } from '../../host/api/objects.ts';
 import { nodeName, nodePage } from '../../node/cluster.ts';
 import { advertisedAddress } from './endpoint.ts';
 

@@ -1,6 +1,6 @@
 import { Absent } from '../../errors.ts';
 import { defineRememberedFact } from '../../facts.ts';
-import type { ApiNode } from '../../host/api-objects.ts';
+import type { ApiNode } from '../../host/api/objects.ts';
 import { clock } from '../../node/basics.ts';
 import { peers } from '../../node/cluster.ts';
 

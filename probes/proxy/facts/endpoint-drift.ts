@@ -3,9 +3,9 @@ import { Absent } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { Evidence } from '../../finding.ts';
 import { dnsService, kubernetesService, nodeName, type Service } from '../../node/cluster.ts';
-import { endpointsBehind, samePort } from './core-services.ts';
-import { serviceRules } from './service-rules.ts';
-import type { ServicePort } from './service-set.ts';
+import { endpointsBehind, samePort } from '../../node/services/core.ts';
+import { serviceRules } from '../../node/services/rules.ts';
+import type { ServicePort } from '../../node/services/set.ts';
 
 /** How the rules for one port of a Service differ from its EndpointSlices. */
 export interface PortDrift {

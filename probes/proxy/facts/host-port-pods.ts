@@ -1,5 +1,5 @@
 import { canonical, isAddress } from '../../address.ts';
-import { attachments, liveAttachments } from '../../cni/facts/address-plan.ts';
+import { attachments, liveAttachments } from '../../node/cni/address-plan.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import { links } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';

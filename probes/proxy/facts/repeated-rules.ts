@@ -1,6 +1,6 @@
 import { defineRememberedFact } from '../../facts.ts';
 import { chainLabel, type Rule, type Table } from '../../packet/rule.ts';
-import { ruleTables } from './tables.ts';
+import { ruleTables } from '../../node/services/tables.ts';
 
 const MAX_CHAINS_PER_TABLE = 40;
 const MAX_DEPTH = 2;

@@ -1,6 +1,6 @@
 import { defineRememberedFact } from '../../facts.ts';
 import type { ProxySync } from '../../host/kube-proxy.ts';
-import { kubeProxyPorts } from './kube-proxy.ts';
+import { kubeProxyPorts } from '../../node/services/kube-proxy.ts';
 
 export interface Sync extends ProxySync {
   /** The failures that the agent has seen added since the last sync that succeeded. */

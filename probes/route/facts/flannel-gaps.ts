@@ -1,7 +1,7 @@
-import { otherNodes } from '../../cni/facts/remotes.ts';
+import { otherNodes } from '../../node/pods/remotes.ts';
 import { messageOf } from '../../errors.ts';
 import { defineRememberedFact } from '../../facts.ts';
-import type { ApiNode } from '../../host/api-objects.ts';
+import type { ApiNode } from '../../host/api/objects.ts';
 import { clock } from '../../node/basics.ts';
 import { flannelPaths, type Gap, gapsSeenLocally, gapsToward } from './flannel-paths.ts';
 

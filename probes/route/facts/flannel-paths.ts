@@ -1,13 +1,13 @@
 import { addressOf, bitsOf, canonical, contains, type Family, familyOf, isAddress, prefixOf } from '../../address.ts';
-import { podRoutes } from '../../cni/facts/network-in-use.ts';
-import { podNetwork } from '../../cni/facts/pod-network.ts';
+import { podRoutes } from '../../node/cni/network-in-use.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
-import type { ApiNode } from '../../host/api-objects.ts';
-import type { Link, Neighbour, TunnelEndpoint } from '../../host/links.ts';
-import type { Route } from '../../host/routing.ts';
+import type { ApiNode } from '../../host/api/objects.ts';
+import type { Link, Neighbour, TunnelEndpoint } from '../../host/net/links.ts';
+import type { Route } from '../../host/net/routing.ts';
 import { links, neighbours } from '../../node/basics.ts';
-import { routeText } from '../../packet/route-text.ts';
+import { routeText } from '../../packet/route/text.ts';
 import { sh } from '../../shell.ts';
 
 /** One family's VXLAN link. A packet needs a route to it, a neighbour entry on it, and an entry in its FDB. */

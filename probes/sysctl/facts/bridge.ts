@@ -1,10 +1,10 @@
 import type { Family } from '../../address.ts';
-import { podNetwork } from '../../cni/facts/pod-network.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
-import { bridgeCallPaths } from '../key.ts';
-import { dropIns, type Line, linesOf } from './drop-ins.ts';
-import { liveSysctls } from './live.ts';
+import { bridgeCallPaths } from '../../node/sysctl/key.ts';
+import { dropIns, type Line, linesOf } from '../../node/sysctl/drop-ins.ts';
+import { liveSysctls } from '../../node/sysctl/live.ts';
 import { podForwarding } from './pod-traffic.ts';
 
 export const LOAD_AT_BOOT = 'echo br_netfilter >> /etc/modules-load.d/br_netfilter.conf';

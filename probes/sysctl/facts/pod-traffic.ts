@@ -1,9 +1,9 @@
 import { families, type Family, familyOf } from '../../address.ts';
-import { podNetwork } from '../../cni/facts/pod-network.ts';
-import { networks } from '../../cni/networks.ts';
+import { podNetwork } from '../../node/pods/network.ts';
+import { networks } from '../../node/cni/networks.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact, defineRememberedFact } from '../../facts.ts';
-import type { Route } from '../../host/routing.ts';
+import type { Route } from '../../host/net/routing.ts';
 import { links } from '../../node/basics.ts';
 import { packetModel } from '../../node/packet-model.ts';
 

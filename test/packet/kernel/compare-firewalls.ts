@@ -2,10 +2,10 @@
 // As root: unshare --net node --import tsx test/packet/kernel/compare-firewalls.ts SEED PACKETS [FIRST-FIREWALL]
 import { isDeepStrictEqual } from 'node:util';
 import { liveMachine } from '../../../probes/host/live.ts';
-import { describe } from '../../../probes/packet/branch.ts';
+import { describe } from '../../../probes/packet/trace/branch.ts';
 import { modelOf } from '../../../probes/packet/model.ts';
 import { chainLabel } from '../../../probes/packet/rule.ts';
-import { trace, traceReply } from '../../../probes/packet/trace.ts';
+import { trace, traceReply } from '../../../probes/packet/trace/trace.ts';
 import { dice } from './dice.ts';
 import { ipsets, iptablesRules, isGuard, nftTable } from './firewalls.ts';
 import { addressesOf, buildStage, run, shell, sysctl } from './stage.ts';

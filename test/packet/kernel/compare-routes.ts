@@ -1,10 +1,10 @@
 // Loads random routes, rules and sysctls, and compares `ip route get` with the tracer.
 // As root: unshare --net node --import tsx test/packet/kernel/compare-routes.ts SEED LOOKUPS
 import { liveMachine } from '../../../probes/host/live.ts';
-import { iptablesTable } from '../../../probes/packet/iptables-table.ts';
+import { iptablesTable } from '../../../probes/packet/iptables/table.ts';
 import { modelOf } from '../../../probes/packet/model.ts';
-import { routeTo } from '../../../probes/packet/routing.ts';
-import { trace } from '../../../probes/packet/trace.ts';
+import { routeTo } from '../../../probes/packet/route/query.ts';
+import { trace } from '../../../probes/packet/trace/trace.ts';
 import { dice } from './dice.ts';
 import { refuseSharedNamespace, run, shell, sysctl } from './stage.ts';
 import { address, families, subnet, withPrefix } from './topology.ts';

@@ -1,0 +1,103 @@
+import type { Evidence } from '../finding.ts';
+import type { Decider } from '../packet/trace/branch.ts';
+
+interface Purpose {
+  /** Completes "… stops". */
+  harm: string;
+  /** The cluster limps on without it. */
+  minor?: boolean;
+}
+
+/** Every kind of flow, the most telling first. */
+export const purposes = {
+  'pod-api': { harm: 'pods from reaching the API server' },
+  kubelet: { harm: 'the control plane from reaching the kubelet' },
+  tunnel: { harm: "the pod network's tunnel between nodes" },
+  dns: { harm: 'pods from reaching the cluster DNS' },
+  'node-api': { harm: 'the node from reaching the kubernetes Service' },
+  'api-server': { harm: 'other nodes from reaching the API server' },
+  bgp: { harm: 'other nodes from opening BGP sessions' },
+  typha: { harm: 'other nodes from reaching Typha' },
+  probe: { harm: "the kubelet's probes from reaching pods" },
+  'to-remote-pod': { harm: 'pods from reaching pods on other nodes' },
+  'from-remote-pod': { harm: 'pods on other nodes from reaching pods here' },
+  loopback: { harm: "pods from reaching a port that is redirected to the node's loopback" },
+  own: { harm: 'a flow that the configuration lists' },
+  'dns-tcp': { harm: 'pods from getting large answers from the cluster DNS', minor: true },
+  metrics: { harm: 'metrics-server from reaching the kubelet', minor: true },
+} satisfies Record<string, Purpose>;
+
+export type FlowKind = keyof typeof purposes;
+
+export function purposeOf(kind: FlowKind): Purpose {
+  return purposes[kind];
+}
+
+export interface End {
+  /** `pod`, `node`, `control plane` and so on. */
+  name: string;
+  address: string;
+  /** The address was seen in use. Otherwise it is assumed. */
+  observed: boolean;
+  /** The interface behind which it lies. The node itself and a Service have none. */
+  device?: string;
+  /** Its port on the bridge `device`. */
+  bridgePort?: string;
+  /** A ClusterIP, which must not leave the node as it is. `missing`: kube-proxy has no rule for it. */
+  service?: 'translated' | 'missing' | 'ipvs';
+}
+
+/** A connection that the node must carry. */
+export interface Flow {
+  kind: FlowKind;
+  from: End;
+  to: End;
+  protocol: 'tcp' | 'udp' | 'ipip';
+  port?: number;
+  /** For outer packets: the tunnel's interface. */
+  tunnel?: string;
+  /** Nothing names the caller, so `from` is just some machine nearby. */
+  anySource?: boolean;
+}
+
+/** What ended a packet. Its kind picks the one check that reports it. */
+export interface FlowCause extends Evidence {
+  kind: 'rule' | 'policy' | 'sysctl' | 'route' | 'wrong-interface' | 'untranslated' | 'proxy';
+  /** Names the cause, with no position or counter. */
+  subject: string;
+  /** The path below /proc/sys. */
+  sysctl?: string;
+  /** Where the packet was going, after NAT. */
+  destination: string;
+  /** The interface that it left by. */
+  device?: string;
+}
+
+export interface Failure {
+  flow: Flow;
+  leg: 'request' | 'reply';
+  /** What the caller sees, such as `no route to host`. */
+  error: string;
+  /** Other endpoints of the same Service, or other pods, are not affected. */
+  partial: boolean;
+  /** Something else stops the flow first. This cause is next. */
+  waiting: boolean;
+  path: Evidence[];
+  decidedBy: Decider;
+  /** The interface that the lost packet came in on. */
+  arrival: string;
+}
+
+/** One cause, with every flow that it breaks. */
+export interface Blockage {
+  cause: FlowCause;
+  failures: Failure[];
+}
+
+export interface FlowResult {
+  flow: Flow;
+  /** `policy`: NetworkPolicy stops it for every pod that was tried, which is no fault. */
+  status: 'passes' | 'fails' | 'mixed' | 'unknown' | 'policy';
+  /** Why it, or what lies behind its first fault, could not be decided. */
+  unknown?: string;
+}

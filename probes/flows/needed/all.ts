@@ -1,0 +1,86 @@
+import { podNetwork } from '../../node/pods/network.ts';
+import { messageOf } from '../../errors.ts';
+import { defineFact } from '../../facts.ts';
+import { isRecent } from '../../node/age.ts';
+import { packetModel } from '../../node/packet-model.ts';
+import { serviceProxy } from '../../node/services/proxy.ts';
+import type { Flow } from '../flow.ts';
+import { kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
+import { type Choices, ownFlow, podFlows, serviceFlows } from './pod-flows.ts';
+import { surroundings } from '../surroundings.ts';
+
+export interface NeededFlows {
+  flows: Choices[];
+  /** What is left out, and why. */
+  limits: string[];
+  /** Flows that could not be worked out, and why. */
+  gaps: string[];
+}
+
+const carriers = {
+  ebpf: 'eBPF carries them',
+  ovs: 'Open vSwitch carries them',
+  direct: "they bypass the node's stack",
+};
+
+/** The flows that this node must carry. */
+export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> => {
+  const found = await facts.get(surroundings);
+  // Until the first pod, the CNI and kube-proxy may still be adding the rules and sysctls that it will need.
+  const starting = found.every(({ pods }) => pods.every(({ observed }) => !observed)) && (await isRecent(facts));
+  const families = starting ? found.map((around) => ({ ...around, pods: [] })) : found;
+  const [{ dataplane }, proxy] = await Promise.all([facts.get(podNetwork), facts.get(serviceProxy)]);
+  const throughNetfilter = dataplane === 'netfilter';
+  const limits: string[] = [];
+  if (!throughNetfilter) limits.push(`pod and Service flows are not traced, because ${carriers[dataplane]}`);
+  else if (proxy.kind === 'replacement')
+    limits.push(`Service flows are not traced, because ${proxy.name} carries them`);
+  else if (proxy.kind === 'kube-proxy' && proxy.mode === 'ipvs')
+    limits.push('Service flows are traced only as far as IPVS');
+  if (families.length === 0) limits.push('no flow is traced, because the node has no address');
+  else if (throughNetfilter && families.every(({ pods }) => pods.length === 0)) {
+    const why = starting ? 'has only just started, and shows no pod' : 'shows no pod and no pod subnet';
+    limits.push(`pod flows are not traced, because the node ${why}`);
+  }
+
+  const tables = await (await facts.get(packetModel)).tables('ipv4');
+  for (const { table } of tables.filter(({ family }) => family === 'bridge')) {
+    limits.push(`the nftables table bridge ${table} is not traced, and may drop packets on a bridge`);
+  }
+
+  const primary =
+    families.find(({ apiServers }) => apiServers.length > 0) ??
+    families.find(({ node }) => node.observed) ??
+    families[0];
+  // These need the list of sockets, and losing it must not hide a fault in the other flows.
+  const gaps: string[] = [];
+  const gap =
+    (what: string) =>
+    (error: unknown): Flow[] => {
+      gaps.push(`cannot tell ${what}: ${messageOf(error)}`);
+      return [];
+    };
+  const perFamily = families.map(async (around) => {
+    const single = await Promise.all([
+      around === primary ? kubeletFlows(host, facts, around).catch(gap("the kubelet's callers")) : [],
+      tunnelFlows(around),
+      listenerFlows(host, facts, around).catch(gap('which ports other nodes call')),
+    ]);
+    const ofPods = throughNetfilter ? await Promise.all([serviceFlows(facts, around), podFlows(facts, around)]) : [];
+    const traceable = single
+      .flat()
+      .filter(({ from }) => throughNetfilter || !around.pods.some((pod) => pod.address === from.address));
+    return [...ofPods.flat(), ...traceable.map((flow) => [flow])];
+  });
+  const flows = (await Promise.all(perFamily)).flat();
+
+  for (const own of facts.settings.flows ?? []) {
+    const choices = await Promise.all(
+      families.map((around) => ownFlow(throughNetfilter ? around : { ...around, pods: [] }, own)),
+    );
+    if (choices.flat().length === 0)
+      limits.push(`the flow "${own.name}" is not traced, because one of its ends is not here`);
+    flows.push(...choices);
+  }
+  return { flows: flows.filter((choices) => choices.length > 0), limits, gaps };
+});

@@ -1,0 +1,127 @@
+import { addressAt, contains, familyOf } from '../../address.ts';
+import type { Facts } from '../../facts.ts';
+import type { Host } from '../../host/host.ts';
+import { listeners, neighbours, processes } from '../../node/basics.ts';
+import { nodePage, ownPods } from '../../node/cluster.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
+import { distribution } from '../../node/installation.ts';
+import type { Surroundings } from '../surroundings.ts';
+import type { End, Flow, FlowKind } from '../flow.ts';
+
+const MAX_CALLERS = 5;
+const MAX_PEERS = 3;
+const BGP_PORT = 179;
+const TYPHA_PORT = 5473;
+
+/** A machine that nothing names: a neighbour of the node, or just an address beside it. */
+async function assumedMachine(facts: Facts, { lan, local, family }: Surroundings): Promise<string> {
+  const known = ((await facts.ifKnown(neighbours)) ?? []).map(({ address }) => address).sort();
+  const beside = [...known, addressAt(lan, 1), addressAt(lan, 2)].find((it) => contains(lan, it) && !local.has(it));
+  return beside ?? (family === 'ipv4' ? '198.51.100.1' : '2001:db8::1');
+}
+
+/** The pod with this label, if it runs here. One on the host's network calls from the node's own address. */
+async function podLabelled(facts: Facts, around: Surroundings, label: string): Promise<End | undefined> {
+  const pod = (await facts.ifKnown(ownPods))?.find(
+    ({ labels, phase }) => phase === 'Running' && Object.values(labels).includes(label),
+  );
+  const end = pod?.hostNetwork ? around.node : around.pods.find(({ address }) => pod?.ips.includes(address));
+  return end && { ...end, name: label };
+}
+
+async function kubeletCallers(host: Host, facts: Facts, around: Surroundings, port: number): Promise<End[]> {
+  const agent = (await facts.get(processes)).find(({ program }) => program === 'proxy-agent');
+  const tunnel =
+    (await podLabelled(facts, around, 'konnectivity-agent')) ??
+    (agent && (agent.hostNetwork ? around.node : around.pods[0]));
+  if (tunnel) return [{ ...tunnel, name: 'konnectivity-agent' }];
+
+  const at = (addresses: string[], observed: boolean): Promise<End[]> =>
+    Promise.all(
+      [...new Set(addresses)].slice(0, MAX_CALLERS).map((it) => around.locate('control plane', it, observed)),
+    );
+  const servers = around.apiServers.map(({ address }) => address);
+  if (around.apiServers.some(({ observed }) => observed)) return at(servers, true);
+  const connected = (await host.connections(port))
+    .filter(({ localPort, remote }) => localPort === port && contains(around.lan, remote) && !around.local.has(remote))
+    .map(({ remote }) => remote);
+  if (connected.length > 0) return at(connected.sort(), true);
+  return at(servers, false);
+}
+
+/** The control plane calls the kubelet in one family only: `around` is that one. */
+export async function kubeletFlows(host: Host, facts: Facts, around: Surroundings): Promise<Flow[]> {
+  const { value: port } = (await facts.get(kubeletSettings)).port;
+  const toKubelet = (kind: FlowKind, from: End, to = around.node): Flow => ({
+    kind,
+    from,
+    to: { ...to, name: 'the kubelet' },
+    protocol: 'tcp',
+    port,
+  });
+  const scraper = await podLabelled(facts, around, 'metrics-server');
+  const scrapes = scraper ? [toKubelet('metrics', scraper)] : [];
+  if ((await facts.get(distribution)).tunnel) {
+    const loopback = {
+      name: "the control plane's tunnel",
+      address: around.family === 'ipv4' ? '127.0.0.1' : '::1',
+      observed: true,
+    };
+    return [toKubelet('kubelet', loopback, loopback), ...scrapes];
+  }
+  const callers = await kubeletCallers(host, facts, around, port);
+  if (callers.length > 0) return [...callers.map((from) => toKubelet('kubelet', from)), ...scrapes];
+  const guess = await around.locate('control plane', await assumedMachine(facts, around), false);
+  return [{ ...toKubelet('kubelet', guess), anySource: true }, ...scrapes];
+}
+
+/** While BGP is down no route names a peer, but BIRD's attempts leave one among the neighbours. */
+async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: End[]): Promise<End[]> {
+  // A session forms if either side lets the other in.
+  const sessions = await host.connections(BGP_PORT);
+  if (sessions.some(({ remote }) => familyOf(remote) === around.family)) return [];
+  if (known.length > 0 || (await facts.ifKnown(nodePage))) return known;
+  const elsewhere = around.apiServers.find(({ address }) => !around.local.has(address))?.address;
+  const neighbour = (await facts.ifKnown(neighbours))?.find(({ address, mac }) => mac && contains(around.lan, address));
+  const address = elsewhere ?? neighbour?.address;
+  return address === undefined ? [] : [await around.locate('peer node', address, false)];
+}
+
+const somePeers = (around: Surroundings, peers: string[]): Promise<End[]> =>
+  Promise.all(peers.slice(0, MAX_PEERS).map((address) => around.locate('peer node', address, true)));
+
+/** The outer packets of the pod network's tunnels, in and out. */
+export async function tunnelFlows(around: Surroundings): Promise<Flow[]> {
+  const { node, local, tunnels } = around;
+  const flows = tunnels.map(async ({ link, protocol, port, peers }) => {
+    const address = link.tunnel?.local;
+    const own = address !== undefined && local.has(address) ? { ...node, address, observed: true } : node;
+    const flow = (from: End, to: End): Flow => ({
+      kind: 'tunnel',
+      from,
+      to: { ...to, name: `${link.name} on ${to === own ? 'this node' : 'a peer node'}` },
+      protocol,
+      port,
+      tunnel: link.name,
+    });
+    return (await somePeers(around, peers)).flatMap((peer) => [flow(peer, own), flow(own, peer)]);
+  });
+  return (await Promise.all(flows)).flat();
+}
+
+/** To the ports that other nodes call, where this one listens on them. */
+export async function listenerFlows(host: Host, facts: Facts, around: Surroundings): Promise<Flow[]> {
+  const { node, family } = around;
+  const [peers, open] = await Promise.all([somePeers(around, around.peers), facts.get(listeners)]);
+  const anywhere = ['*', family === 'ipv4' ? '0.0.0.0' : '::', node.address];
+  const listens = (port: number): boolean =>
+    open.some((it) => it.protocol === 'tcp' && it.port === port && anywhere.includes(it.address));
+  const calls = (kind: FlowKind, name: string, port: number, callers: End[], to = node): Flow[] =>
+    callers.map((from) => ({ kind, from, to: { ...to, name }, protocol: 'tcp', port, anySource: !from.observed }));
+  const apiServer = around.apiServers.find(({ address, port }) => around.local.has(address) && listens(port));
+  return [
+    ...(listens(BGP_PORT) ? calls('bgp', 'BGP', BGP_PORT, await bgpPeers(host, facts, around, peers)) : []),
+    ...(listens(TYPHA_PORT) ? calls('typha', 'Typha', TYPHA_PORT, peers) : []),
+    ...(apiServer ? calls('api-server', 'the API server', apiServer.port, peers, { ...node, ...apiServer }) : []),
+  ];
+}

@@ -1,0 +1,53 @@
+import { sh } from '../../../shell.ts';
+import { iptablesMethod, restoreFileLines } from './iptables.ts';
+import { type Method, opening, type Opening, type Owner, type Site } from './owner.ts';
+
+const chainOf = ({ family, base }: Site, part: string): string =>
+  `${family === 'ipv4' ? 'ufw' : 'ufw6'}-${part}-${base.hook}`;
+
+function ruleOf({ site, accept: { src, dst, protocol, dport } }: Opening): string[] {
+  // `any` would add the rule for both families, and a rule for the node's side needs no address.
+  return [
+    'allow',
+    ...(site.base.hook === 'output' ? ['out'] : []),
+    ...(protocol === undefined ? [] : ['proto', protocol]),
+    ...['from', src ?? 'any', 'to', dst ?? 'any'],
+    ...(dport === undefined ? [] : ['port', String(dport)]),
+  ];
+}
+
+const userRule: Method = {
+  place(site, accept) {
+    const expressible =
+      ['tcp', 'udp', undefined].includes(accept.protocol) && !accept.established && accept.sport === undefined;
+    const chain = chainOf(site, 'user');
+    const denied = [site.rule, ...site.branch.stack].some((rule) => rule?.chain === chain);
+    return expressible ? opening(site, accept, chain, denied ? 'start' : 'end') : Promise.resolve(undefined);
+  },
+  render(openings, tag) {
+    const ufw = ({ site }: Opening): string => (site.base.hook === 'forward' ? 'ufw route' : 'ufw');
+    return {
+      text: 'with ufw, which keeps its rules over a reload and a reboot.',
+      commands: openings.map((it) => `${ufw(it)}${it.before ? ' prepend' : ''} ${sh`${ruleOf(it)} comment ${tag}`}`),
+      persist: [],
+      undo: openings.map((it) => `${ufw(it)} delete ${sh`${ruleOf(it)}`}`),
+    };
+  },
+};
+
+/** For what ufw's commands cannot say, such as IP-in-IP, or cannot get ahead of. */
+function beforeRule({ family }: Site): Method {
+  const file = family === 'ipv4' ? '/etc/ufw/before.rules' : '/etc/ufw/before6.rules';
+  return {
+    ...iptablesMethod(restoreFileLines(file, () => 1)),
+    place: (site, accept) => opening(site, accept, chainOf(site, 'before'), 'start'),
+  };
+}
+
+export async function ufw(site: Site): Promise<Owner | undefined> {
+  // `ufw disable` leaves its chains in place, and empty.
+  const enabled = ((await site.table.rules(chainOf(site, 'before'))) ?? []).length > 0;
+  if (!enabled || (site.rule && !/^ufw6?-/.test(site.rule.chain))) return undefined;
+  const text = site.rule ? 'ufw' : `ufw, by its default policy for ${site.base.hook}`;
+  return { name: 'ufw', evidence: { source: 'owner', text }, methods: [userRule, beforeRule(site)] };
+}

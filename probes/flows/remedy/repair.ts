@@ -1,0 +1,90 @@
+import { createHash } from 'node:crypto';
+import type { Remedy } from '../../finding.ts';
+import type { Edit } from '../../packet/edit.ts';
+import { type Accept, covers, describeAccept } from './openings.ts';
+import type { Method, Opening, Owner, Site } from './owners/owner.ts';
+
+/** Packets that must get past a site. */
+export interface Need {
+  site: Site;
+  accept: Accept;
+}
+
+const sameSite = (a: Need, b: Need): boolean =>
+  a.site.family === b.site.family && a.site.base.chain === b.site.base.chain;
+const samePlace = (a: Opening, b: Opening): boolean =>
+  sameSite(a, b) && a.chain === b.chain && a.before?.position === b.before?.position;
+
+function withoutCovered(openings: Opening[]): Opening[] {
+  const replaces = (wide: Opening, narrow: Opening): boolean =>
+    samePlace(wide, narrow) && covers(wide.accept, narrow.accept);
+  return openings.filter(
+    (it, index) => !openings.some((other, at) => replaces(other, it) && (at < index || !replaces(it, other))),
+  );
+}
+
+/** The search for a remedy for one rule or policy. Each of the owner's methods is tried until one holds on the model. */
+export class Repair {
+  readonly owner: Owner;
+  readonly #site: Site;
+  readonly #methods: Method[];
+  readonly #needs: Need[] = [];
+  #openings: Opening[] = [];
+
+  constructor(owner: Owner, site: Site) {
+    this.owner = owner;
+    this.#site = site;
+    this.#methods = [...owner.methods];
+  }
+
+  /** Takes in what is still stopped here. False when there is nothing left to try. */
+  async widen(needs: Need[]): Promise<boolean> {
+    const first = this.#needs.length === 0;
+    if (!first && this.#methods.length === 0) return false;
+    const known = (need: Need, other: Need): boolean =>
+      sameSite(need, other) &&
+      need.site.branch.packet.in === other.site.branch.packet.in &&
+      covers(other.accept, need.accept);
+    const fresh = needs.filter((need) => !this.#needs.some((other) => known(need, other)));
+    this.#needs.push(...fresh);
+    // The method was given all this before, and it did not help.
+    if (fresh.length === 0) this.#methods.shift();
+    for (let [method] = this.#methods; method; this.#methods.shift(), [method] = this.#methods) {
+      const { place } = method;
+      const placed = await Promise.all(this.#needs.map(({ site, accept }) => place(site, accept)));
+      this.#openings = withoutCovered(placed.filter((it) => it !== undefined));
+      if (!placed.includes(undefined)) break;
+    }
+    return true;
+  }
+
+  /** With no method left, the rule is taken out of the model, to show what waits behind it. */
+  get edits(): Edit[] {
+    const { rule, base } = this.#site;
+    if (this.#methods.length === 0)
+      return [rule ? { kind: 'delete', rule } : { kind: 'insert', chain: base, accept: {} }];
+    return this.#openings.map(({ site, chain, before, accept }) => ({
+      kind: 'insert',
+      chain: { ...site.base, chain },
+      before: before?.position,
+      accept,
+    }));
+  }
+
+  /** `proven`: with the edits laid over the model, no flow is stopped here any more. */
+  remedy(subject: string, proven: boolean): Remedy {
+    const [method] = this.#methods;
+    const allow = (accepts: Accept[]): string => `Allow ${[...new Set(accepts.map(describeAccept))].join('; ')}`;
+    if (!method || !proven) {
+      const advice = this.owner.advice ?? 'No change could be shown to do that, so none is offered.';
+      return { text: `${allow(this.#needs.map(({ accept }) => accept))}. ${advice}` };
+    }
+    const what = allow(this.#openings.map(({ accept }) => accept));
+    const tag = `nodenet-${createHash('sha256')
+      .update(subject + what)
+      .digest('hex')
+      .slice(0, 6)}`;
+    const rendered = method.render(this.#openings, tag);
+    return { ...rendered, text: `${what}, ${rendered.text}` };
+  }
+}

@@ -1,0 +1,29 @@
+import type { Evidence } from '../../finding.ts';
+import { type Rule, ruleLabel, toolOf } from '../../packet/rule.ts';
+import { sh } from '../../shell.ts';
+
+export function ruleEvidence(rule: Rule): Evidence {
+  return { source: ruleLabel(rule), text: rule.text };
+}
+
+/** The words of an iptables rule after `-A CHAIN`. */
+function specOf({ text }: Rule): string[] {
+  const words = [...text.matchAll(/"((?:[^"\\]|\\.)*)"|\S+/g)];
+  return words.slice(2).map(([word, quoted]) => quoted?.replace(/\\(.)/g, '$1') ?? word);
+}
+
+/** Names the rule by what it is, as its position may change before the command is run. */
+export function deleteCommand(rule: Rule): string {
+  const { store, family, table, chain, handle = 0 } = rule;
+  return store === 'nftables'
+    ? sh`nft delete rule ${family} ${table} ${chain} handle ${handle}`
+    : sh`${toolOf(rule)} -w -t ${table} -D ${chain} ${specOf(rule)}`;
+}
+
+/** Puts deleted iptables rules back where they were. */
+export function restoreCommands(rules: Rule[]): string[] {
+  return rules
+    .filter(({ store }) => store !== 'nftables')
+    .sort((a, b) => a.position - b.position)
+    .map((rule) => sh`${toolOf(rule)} -w -t ${rule.table} -I ${rule.chain} ${rule.position} ${specOf(rule)}`);
+}

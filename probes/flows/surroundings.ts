@@ -1,0 +1,216 @@
+import {
+  addressAt,
+  addressOf,
+  canonical,
+  contains,
+  families,
+  type Family,
+  familyOf,
+  isAddress,
+  isLoopback,
+  networkOf,
+  spanOf,
+} from '../address.ts';
+import {
+  type LocalPod,
+  type PodNetwork,
+  podNetwork,
+  type RemoteSubnet,
+  type Tunnel,
+} from '../node/pods/network.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
+import { defineFact, type Facts } from '../facts.ts';
+import type { Host } from '../host/host.ts';
+import type { Link } from '../host/net/links.ts';
+import { links } from '../node/basics.ts';
+import { nodePage, ownNode } from '../node/cluster.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
+import { packetModel } from '../node/packet-model.ts';
+import { routeTo } from '../packet/route/query.ts';
+import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
+import type { End } from './flow.ts';
+import { podRangeFinder } from '../node/pods/range-of.ts';
+
+/** The addresses of one family between which the node's flows run. */
+export interface Surroundings {
+  family: Family;
+  node: End;
+  /** The network that the node's address is on. */
+  lan: string;
+  /** Every address of the node's own. */
+  local: Set<string>;
+  /** The API servers, with their ports. */
+  apiServers: { address: string; port: number; observed: boolean }[];
+  /** The addresses of the other nodes. */
+  peers: string[];
+  /** The tunnels whose outer packets are of this family, each with its other ends. */
+  tunnels: (Tunnel & { peers: string[] })[];
+  /** The range of the pods that an address is one of. */
+  podRangeOf(address: string): string | undefined;
+  /** The pods to try, the best first. */
+  pods: End[];
+  /** A pod on another node, for each way that leads to one. */
+  remotePods: End[];
+  /** An address elsewhere, with the interface that its packets arrive on. */
+  locate(name: string, address: string, observed: boolean): Promise<End>;
+}
+
+const unique = (addresses: string[], family: Family): string[] => [
+  ...new Set(
+    addresses
+      .filter(isAddress)
+      .map(canonical)
+      .filter((address) => familyOf(address) === family),
+  ),
+];
+
+const holderOf = (all: Link[], address: string | undefined): Link | undefined =>
+  all.find(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === address));
+
+/** The pods whose packets this node's rules and routes decide. */
+export function traceablePods({ pods, plugins }: PodNetwork): LocalPod[] {
+  return pods.filter(
+    ({ observed, device }) =>
+      // The `firewall` plugin adds rules for each pod, which an assumed one would lack.
+      (observed || !plugins.includes('firewall')) &&
+      // A pod with an AWS security group of its own meets even its node by way of the cloud's network.
+      !/^vlan[0-9a-f]{11}$/.test(device),
+  );
+}
+
+async function readApiServers(facts: Facts, family: Family): Promise<Surroundings['apiServers']> {
+  const endpoints = (await facts.get(apiServerAddresses)).flatMap((service) => service.endpoints);
+  const { server = '' } = await facts.get(kubeletSettings);
+  // The kubelet's URL may name a load balancer, from which no connection ever comes.
+  if (endpoints.length === 0 && URL.canParse(server)) {
+    const { hostname, port } = new URL(server);
+    const address = hostname.replace(/[[\]]/g, '');
+    if (isAddress(address) && !isLoopback(address))
+      endpoints.push({ address, port: Number(port || 443), origin: 'kubelet' });
+  }
+  return endpoints
+    .filter(({ address }) => familyOf(address) === family)
+    .map(({ address, port, origin }) => ({ address: canonical(address), port, observed: origin !== 'kubelet' }));
+}
+
+/** What the node is told its address is, else the one that it would send from, as the kubelet chooses. */
+async function readNodeAddress(
+  facts: Facts,
+  family: Family,
+  toward: string[],
+  network: PodNetwork,
+): Promise<End | undefined> {
+  const [all, model, kubelet] = await Promise.all([
+    facts.get(links),
+    facts.get(packetModel),
+    facts.get(kubeletSettings),
+  ]);
+  const registered = (await facts.ifKnown(ownNode))?.internalIps ?? [];
+  const told = unique([facts.settings.nodeIp ?? '', ...registered, ...kubelet.nodeIps], family);
+  const address = told.find((it) => holderOf(all, it));
+  if (address !== undefined) return { name: 'node', address, observed: true };
+
+  const podDevices = new Set([network.bridgeName, ...network.pods.map(({ device }) => device)]);
+  const usable = all
+    .filter(({ name, up, tunnel }) => up && !tunnel && !podDevices.has(name) && name !== 'kube-ipvs0')
+    .flatMap(({ addresses }) => addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => addressOf(cidr)));
+  const outside = family === 'ipv4' ? '198.51.100.1' : '2001:db8::1';
+  const sources = await Promise.all([...toward, outside].map(async (dst) => (await routeTo(model, { dst })).src ?? ''));
+  const [guess] = unique([...sources.filter((src) => usable.includes(src)), ...usable], family);
+  return guess === undefined ? undefined : { name: 'node', address: guess, observed: false };
+}
+
+async function readPeers(facts: Facts, { remotes }: PodNetwork): Promise<string[]> {
+  if (!(await facts.ifKnown(nodePage))) return remotes.flatMap(({ node }) => node ?? []);
+  return (await otherNodes(facts)).flatMap(({ internalIps }) => internalIps);
+}
+
+/** A tunnel may run over another network than the nodes' own addresses, so these are only the last resort. */
+async function readTunnelPeers(
+  host: Host,
+  { remotes }: PodNetwork,
+  { link, kind }: Tunnel,
+  peers: string[],
+): Promise<string[]> {
+  const routed = remotes.filter(({ observed, node }) => observed && node !== undefined);
+  if (routed.length > 0) return routed.flatMap(({ device, node = '' }) => (device === link.name ? node : []));
+  const entries = kind === 'vxlan' ? await host.tunnelEndpoints(link.name).catch(() => []) : [];
+  return entries.length > 0 ? entries.map(({ remote }) => remote) : peers;
+}
+
+/** The cluster DNS's endpoints are the only remote pods that a node can see. */
+function remotePod({ subnet, device }: RemoteSubnet, endpoints: string[]): End {
+  const seen = endpoints.find((address) => contains(subnet, address));
+  const { first, last } = spanOf(subnet);
+  const address = seen ?? addressAt(subnet, last - first > 2n ? 2 : 0);
+  return { name: 'pod on another node', address, observed: seen !== undefined, device };
+}
+
+async function readFamily(host: Host, facts: Facts, family: Family): Promise<Surroundings[]> {
+  const [all, network, model] = await Promise.all([facts.get(links), facts.get(podNetwork), facts.get(packetModel)]);
+  const inFamily = (address: string): boolean => familyOf(address) === family;
+  const apiServers = await readApiServers(facts, family);
+  const local = new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr))));
+  const pods = traceablePods(network).filter(({ address }) => inFamily(address) && !local.has(address));
+  // IPv6 addresses are on most machines, whether or not the cluster uses them.
+  const asked = facts.settings.flows?.some(({ from, to }) => unique([from, to], family).length > 0);
+  const named = unique([facts.settings.nodeIp ?? '', ...(await facts.get(kubeletSettings)).nodeIps], family);
+  const used = asked === true || network.tunnels.some((tunnel) => tunnel.family === family);
+  if (family === 'ipv6' && !used && apiServers.length + pods.length + named.length === 0) return [];
+
+  const node = await readNodeAddress(facts, family, apiServers.map(({ address }) => address).slice(0, 1), network);
+  const uplink = holderOf(all, node?.address);
+  if (!node || !uplink) return [];
+  const lan = networkOf(uplink.addresses.find(({ cidr }) => addressOf(cidr) === node.address)?.cidr ?? node.address);
+
+  async function locate(name: string, address: string, observed: boolean): Promise<End> {
+    if (local.has(address) || isLoopback(address)) return { name, address, observed };
+    const { device } = await routeTo(model, { dst: address });
+    // A route that leads nowhere, such as an idle docker0's, does not change where the packets come in.
+    const leads = all.some((link) => link.name === device && link.carrier);
+    return { name, address, observed, device: leads ? device : uplink?.name };
+  }
+
+  const dns = (await facts.get(clusterDnsAddresses)).flatMap(({ endpoints }) =>
+    endpoints.map(({ address }) => address),
+  );
+  const proxyRanges = (await facts.get(apiServerAddresses)).flatMap(({ clusterCidr }) => clusterCidr ?? []);
+  const others = (addresses: string[]): string[] => unique(addresses, family).filter((address) => !local.has(address));
+  const peers = others(await readPeers(facts, network));
+  const tunnels = network.tunnels
+    .filter((tunnel) => tunnel.family === family)
+    .map(async (tunnel) => ({ ...tunnel, peers: others(await readTunnelPeers(host, network, tunnel, peers)) }));
+  const remotes = network.remotes.filter(({ subnet }) => inFamily(subnet));
+  const ways = remotes.filter(({ device }, index) => remotes.findIndex((it) => it.device === device) === index);
+  const remotePods = ways.map(async (remote) => {
+    const pod = remotePod(remote, dns);
+    return pod.device === undefined ? locate(pod.name, pod.address, pod.observed) : pod;
+  });
+  return [
+    {
+      family,
+      node,
+      lan,
+      local,
+      apiServers,
+      podRangeOf: podRangeFinder(network, proxyRanges, lan),
+      peers,
+      tunnels: await Promise.all(tunnels),
+      pods: pods.map(({ address, observed, device, port }) => ({
+        name: 'pod',
+        address,
+        observed,
+        device,
+        bridgePort: port,
+      })),
+      remotePods: await Promise.all(remotePods),
+      locate,
+    },
+  ];
+}
+
+/** One for each family that the cluster uses on this node. It needs no API server. */
+export const surroundings = defineFact(async (host, facts): Promise<Surroundings[]> => {
+  await facts.get(kubeletSettings);
+  return (await Promise.all(families.map((family) => readFamily(host, facts, family)))).flat();
+});

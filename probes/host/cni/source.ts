@@ -1,0 +1,115 @@
+import pLimit from 'p-limit';
+import { canonical, isAddress } from '../../address.ts';
+import { type CniConfigFile, parseCniConfig } from './config.ts';
+import {
+  type CniSettings,
+  type ContainerdConfig,
+  containerdConfig,
+  crioConfig,
+  parseTomlFile,
+} from './runtime-config.ts';
+import {
+  type CniAttachment,
+  type FlannelNetConf,
+  kubeconfigTokens,
+  parseAttachment,
+  parseFlannelNetConf,
+  tokenExpiry,
+} from './state.ts';
+import type { Disk } from '../io/disk.ts';
+import { type Format, HEAD_BYTES, readFormat } from '../images/format.ts';
+import { parseYamlFile } from '../kubelet-files.ts';
+import type { Cycle } from '../source.ts';
+
+const OPEN_FILES = 16;
+const MAX_FOLDER_FILES = 100_000;
+
+/** An address that host-local has handed out. */
+export interface Lease {
+  address: string;
+  /** The file's name. */
+  name: string;
+  /** Empty where the file lost its content in a power cut. */
+  sandbox: string;
+}
+
+export type Dated<T> = T & { modifiedAt: number };
+
+/** Each method gives `undefined`, or an empty list, for a path that does not exist. */
+export interface CniFileSource {
+  cniConfig(path: string): Promise<CniConfigFile | undefined>;
+  containerdCniSettings(path: string): Promise<ContainerdConfig | undefined>;
+  crioCniSettings(path: string): Promise<CniSettings | undefined>;
+  /** What the kernel would make of a plugin, by its first page. */
+  cniPluginFormat(path: string): Promise<Format | undefined>;
+  cniLeases(folder: string): Promise<Dated<Lease>[]>;
+  cniAttachments(folder: string): Promise<Dated<CniAttachment>[]>;
+  flannelNetConf(path: string): Promise<FlannelNetConf | undefined>;
+  /** When a kubeconfig's token expires, and nothing else of it. */
+  kubeconfigTokenExpiry(path: string): Promise<{ expiresAt?: number } | undefined>;
+}
+
+/** Reads folders of small files, one for each pod. A file is opened again only when it has changed. */
+function folderReader<T>(
+  wanted: (name: string) => boolean,
+  parse: (text: string, name: string) => T | undefined,
+): (disk: Disk, folder: string) => Promise<Dated<T>[]> {
+  type Entry = { version: string; value: Dated<T> | undefined };
+  const folders = new Map<string, Map<string, Entry>>();
+  return async (disk, folder) => {
+    const files = (await disk.list(folder)) ?? [];
+    if (files.length > MAX_FOLDER_FILES) throw new Error(`${folder} holds more than ${MAX_FOLDER_FILES} files`);
+    const names = files.filter((file) => file.isFile() && wanted(file.name)).map(({ name }) => name);
+    const [before, now] = [folders.get(folder), new Map<string, Entry>()];
+    const read = async (name: string): Promise<Dated<T> | undefined> => {
+      const stats = (await disk.locate(`${folder}/${name}`))?.stats;
+      if (!stats) return undefined;
+      const version = `${stats.ino} ${stats.ctimeMs} ${stats.size}`;
+      let entry = before?.get(name);
+      if (entry?.version !== version) {
+        const text = await disk.text(`${folder}/${name}`);
+        const value = text === undefined ? undefined : parse(text, name);
+        entry = { version, value: value ? { ...value, modifiedAt: Math.round(stats.mtimeMs) } : undefined };
+      }
+      now.set(name, entry);
+      return entry.value;
+    };
+    const limit = pLimit(OPEN_FILES);
+    const values = await Promise.all(names.sort().map((name) => limit(read, name)));
+    folders.set(folder, now);
+    return values.filter((value) => value !== undefined);
+  };
+}
+
+export function cniFileSource(): (cycle: Cycle) => CniFileSource {
+  const leases = folderReader(isAddress, (text, name): Lease => {
+    const sandbox = /^[\w.-]{0,128}/.exec(text.trim())?.[0] ?? '';
+    return { address: canonical(name), name, sandbox };
+  });
+  const attachments = folderReader((name) => !name.endsWith('-lo'), parseAttachment);
+
+  return ({ disk }) => {
+    async function read<T>(path: string, parse: (text: string) => T | Promise<T>): Promise<T | undefined> {
+      const text = await disk.text(path);
+      return text === undefined ? undefined : parse(text);
+    }
+    return {
+      cniConfig: (path) => read(path, (text) => parseCniConfig(path, text)),
+      containerdCniSettings: (path) => read(path, (text) => parseTomlFile(path, text, containerdConfig)),
+      crioCniSettings: (path) => read(path, (text) => parseTomlFile(path, text, crioConfig)),
+      async cniPluginFormat(path) {
+        const [found, head] = await Promise.all([disk.locate(path), disk.head(path, HEAD_BYTES)]);
+        if (!found || !head) return undefined;
+        return readFormat(
+          (offset, length) => Promise.resolve(head.subarray(offset, offset + length)),
+          found.stats.size,
+        );
+      },
+      cniLeases: (folder) => leases(disk, folder),
+      cniAttachments: (folder) => attachments(disk, folder),
+      flannelNetConf: (path) => read(path, parseFlannelNetConf),
+      kubeconfigTokenExpiry: (path) =>
+        read(path, (text) => ({ expiresAt: tokenExpiry(parseYamlFile(path, text, kubeconfigTokens)) })),
+    };
+  };
+}

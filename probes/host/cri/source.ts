@@ -1,0 +1,60 @@
+import type * as z from 'zod';
+import { type ImageSource, imageSource } from '../images/source.ts';
+import { CycleCache } from '../io/cache.ts';
+import type { CriConnection, CriMethod } from './grpc.ts';
+import * as cri from './objects.ts';
+import type { Cycle } from '../source.ts';
+
+/** Each method asks the runtime at `socket`, and gives `undefined` for what has just been removed. */
+export interface RuntimeSource extends ImageSource {
+  runtimeVersion(socket: string): Promise<{ name: string; version: string }>;
+  runtimeStatus(socket: string): Promise<cri.RuntimeStatus>;
+  sandboxes(socket: string): Promise<cri.ListedSandbox[]>;
+  /** Asked of the runtime once for each state of the sandbox. */
+  sandboxNetwork(socket: string, id: string, ready: boolean): Promise<cri.SandboxNetwork | undefined>;
+  containers(socket: string): Promise<cri.Container[]>;
+  /** Asked of the runtime once for each state of the container. */
+  containerDetails(socket: string, id: string, state: string): Promise<cri.ContainerDetails | undefined>;
+}
+
+export type CriCall = <T>(socket: string, method: CriMethod, request: object, schema: z.ZodType<T>) => Promise<T>;
+
+function criCaller({ disk, signal }: Cycle): CriCall {
+  const connections = new Map<string, Promise<CriConnection>>();
+  async function open(socket: string): Promise<CriConnection> {
+    const found = await disk.locate(socket);
+    if (!found) throw new Error(`the runtime's socket ${socket} is gone`);
+    // Only a node with a runtime pays for loading HTTP/2 and protobuf.
+    const { CriConnection } = await import('./grpc.ts');
+    return new CriConnection(socket, found.real, signal);
+  }
+  return async (socket, method, request, schema) => {
+    const connection = connections.get(socket) ?? open(socket);
+    connections.set(socket, connection);
+    return (await connection).call(method, request, schema);
+  };
+}
+
+export function runtimeSource(): (cycle: Cycle) => RuntimeSource {
+  const networks = new CycleCache<cri.SandboxNetwork | undefined>();
+  const details = new CycleCache<cri.ContainerDetails | undefined>();
+  const images = imageSource();
+  return (cycle) => {
+    networks.nextCycle();
+    details.nextCycle();
+    const call = criCaller(cycle);
+    return {
+      ...images(cycle, call),
+      runtimeVersion: (socket) => call(socket, 'Version', {}, cri.version),
+      runtimeStatus: (socket) => call(socket, 'Status', { verbose: true }, cri.status),
+      sandboxes: (socket) => call(socket, 'ListPodSandbox', {}, cri.sandboxList),
+      sandboxNetwork: (socket, id, ready) =>
+        networks.get(`${id} ${String(ready)}`, () => call(socket, 'PodSandboxStatus', { id }, cri.sandboxNetwork)),
+      containers: (socket) => call(socket, 'ListContainers', {}, cri.containerList),
+      containerDetails: (socket, id, state) =>
+        details.get(`${id} ${state}`, () =>
+          call(socket, 'ContainerStatus', { id, verbose: true }, cri.containerDetails),
+        ),
+    };
+  };
+}

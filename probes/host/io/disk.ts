@@ -1,0 +1,140 @@
+import { constants, type Dirent, type Stats } from 'node:fs';
+import { lstat, open, readdir, readlink } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { codeOf, reasonOf } from '../../errors.ts';
+import { stopwatch, within } from './clock.ts';
+
+const TIMEOUT_SECONDS = 5;
+const MAX_FILE_BYTES = 4 * 2 ** 20;
+const MAX_SYMLINKS = 40;
+const CHUNK_BYTES = 16 * 1024;
+
+// A call that is stuck on a dead mount cannot be cancelled and holds one of libuv's few threads.
+// Later callers wait for the same call instead of losing another thread to it.
+const outstanding = new Map<string, { work: Promise<unknown>; age: () => number }>();
+
+export function once<T>(key: string, start: () => Promise<T>): Promise<T> {
+  // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- the key names the operation, and so its type
+  const running = outstanding.get(key)?.work as Promise<T> | undefined;
+  if (running) return running;
+  const work = within(
+    TIMEOUT_SECONDS,
+    'the read',
+    start().finally(() => outstanding.delete(key)),
+  );
+  outstanding.set(key, { work, age: stopwatch() });
+  return work;
+}
+
+export function hasStuckRead(): boolean {
+  return [...outstanding.values()].some(({ age }) => age() >= TIMEOUT_SECONDS);
+}
+
+type Part = 'whole' | 'head' | 'tail';
+
+async function readRegularFile({ real, stats }: Located, maxBytes: number, part: Part): Promise<Buffer> {
+  const file = await open(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+  try {
+    if (part !== 'whole') {
+      const position = part === 'head' ? 0 : Math.max(0, stats.size - maxBytes);
+      const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(maxBytes), 0, maxBytes, position);
+      return buffer.subarray(0, bytesRead);
+    }
+    // Files in /proc report no size, so read until the end.
+    const chunks: Buffer[] = [];
+    for (let size = 0; size <= maxBytes;) {
+      const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(Math.max(CHUNK_BYTES, size)));
+      if (bytesRead === 0) return Buffer.concat(chunks);
+      chunks.push(buffer.subarray(0, bytesRead));
+      size += bytesRead;
+    }
+    throw new Error(`it is larger than ${maxBytes / 1024} KiB`);
+  } finally {
+    await file.close();
+  }
+}
+
+export interface Located {
+  /** On the node, with every symlink followed. */
+  path: string;
+  /** The same, as this process must name it. */
+  real: string;
+  stats: Stats;
+}
+
+/**
+ * One cycle's view of the node's files. Paths and symlinks resolve under the root and never leave it.
+ * What does not exist is `undefined`; every other failure is an error that names the path.
+ */
+export class Disk {
+  readonly #root: string;
+  readonly #steps = new Map<string, Promise<Stats | string>>();
+
+  constructor(root: string) {
+    this.#root = root;
+  }
+
+  locate(path: string): Promise<Located | undefined> {
+    return this.#attempt(path, (found) => Promise.resolve(found));
+  }
+
+  read(path: string, maxBytes = MAX_FILE_BYTES): Promise<Buffer | undefined> {
+    return this.#read(path, maxBytes, 'whole');
+  }
+
+  /** The first bytes of a file of any size. */
+  head(path: string, bytes: number): Promise<Buffer | undefined> {
+    return this.#read(path, bytes, 'head');
+  }
+
+  /** The last bytes of a file of any size. */
+  tail(path: string, bytes: number): Promise<Buffer | undefined> {
+    return this.#read(path, bytes, 'tail');
+  }
+
+  async text(path: string, maxBytes?: number): Promise<string | undefined> {
+    return (await this.read(path, maxBytes))?.toString();
+  }
+
+  list(path: string): Promise<Dirent[] | undefined> {
+    return this.#attempt(path, ({ real }) => once(`list ${real}`, () => readdir(real, { withFileTypes: true })));
+  }
+
+  #read(path: string, maxBytes: number, part: Part): Promise<Buffer | undefined> {
+    return this.#attempt(path, (found) => {
+      if (!found.stats.isFile()) throw new Error('it is not a regular file');
+      return once(`${part} ${maxBytes} ${found.real}`, () => readRegularFile(found, maxBytes, part));
+    });
+  }
+
+  async #attempt<T>(path: string, use: (found: Located) => Promise<T>): Promise<T | undefined> {
+    try {
+      return await use(await this.#walk('/', path, { links: 0 }));
+    } catch (cause) {
+      // ESRCH: a file of a process that has just ended.
+      if (['ENOENT', 'ENOTDIR', 'ESRCH'].includes(codeOf(cause) ?? '')) return undefined;
+      throw new Error(`cannot read ${path}: ${reasonOf(cause)}`, { cause });
+    }
+  }
+
+  async #walk(from: string, target: string, seen: { links: number }): Promise<Located> {
+    if (target === '/' || target === '.') return this.#enter(target === '/' ? '/' : from, seen);
+    const parent = await this.#walk(from, dirname(target), seen);
+    return this.#enter(join(parent.path, basename(target)), seen);
+  }
+
+  async #enter(path: string, seen: { links: number }): Promise<Located> {
+    const real = join(this.#root, path);
+    const step =
+      this.#steps.get(real) ??
+      once(`stat ${real}`, async () => {
+        const stats = await lstat(real);
+        return stats.isSymbolicLink() ? readlink(real) : stats;
+      });
+    this.#steps.set(real, step);
+    const found = await step;
+    if (typeof found !== 'string') return { path, real, stats: found };
+    if (++seen.links > MAX_SYMLINKS) throw new Error('too many levels of symbolic links');
+    return this.#walk(dirname(path), found, seen);
+  }
+}

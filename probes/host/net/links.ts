@@ -1,0 +1,116 @@
+import * as z from 'zod';
+import type { Cycle } from '../source.ts';
+import { runJsonTool } from '../io/tool.ts';
+
+export interface Link {
+  name: string;
+  index: number;
+  /** `veth`, `bridge`, `vxlan` and so on. A physical card and loopback have none. */
+  kind?: string;
+  /** Set up by an administrator, with or without a carrier. */
+  up: boolean;
+  carrier: boolean;
+  mtu: number;
+  mac?: string;
+  /** The bridge or bond that it is a port of. */
+  master?: string;
+  /** `cidr` is the address with its prefix length: 10.244.1.1/24. */
+  addresses: { cidr: string; scope: string }[];
+  /** For VXLAN and other tunnels. */
+  tunnel?: { id?: number; port?: number; local?: string; device?: string };
+  /** A bridge's own switches, which work beside the bridge-nf-call sysctls. */
+  bridge?: { callsIptables: boolean; callsIp6tables: boolean };
+}
+
+export interface Neighbour {
+  address: string;
+  device: string;
+  mac?: string;
+  states: string[];
+}
+
+/** An entry of a VXLAN link's forwarding database: frames for `mac` go to the node at `remote`. */
+export interface TunnelEndpoint {
+  mac: string;
+  remote: string;
+}
+
+export interface LinkSource {
+  links(): Promise<Link[]>;
+  neighbours(): Promise<Neighbour[]>;
+  tunnelEndpoints(device: string): Promise<TunnelEndpoint[]>;
+}
+
+// The same key has another type under another kind of link.
+const number = z.number().optional().catch(undefined);
+const text = z.string().optional().catch(undefined);
+
+const tunnelKinds = ['vxlan', 'geneve', 'ipip', 'ip6tnl', 'gre', 'wireguard'];
+
+const link = z
+  .object({
+    ifname: z.string(),
+    ifindex: z.number(),
+    flags: z.array(z.string()),
+    mtu: z.number(),
+    address: text,
+    master: text,
+    addr_info: z.array(z.object({ local: text, prefixlen: number, scope: text })).default([]),
+    linkinfo: z
+      .object({
+        info_kind: text,
+        info_data: z
+          .object({
+            id: number,
+            port: number,
+            local: text,
+            local6: text,
+            link: text,
+            nf_call_iptables: number,
+            nf_call_ip6tables: number,
+          })
+          .optional(),
+      })
+      .optional(),
+  })
+  .transform((raw): Link => {
+    const { info_kind: kind, info_data: data = {} } = raw.linkinfo ?? {};
+    return {
+      name: raw.ifname,
+      index: raw.ifindex,
+      kind,
+      up: raw.flags.includes('UP'),
+      carrier: raw.flags.includes('LOWER_UP'),
+      mtu: raw.mtu,
+      mac: raw.address,
+      master: raw.master,
+      addresses: raw.addr_info.flatMap(({ local, prefixlen, scope = 'global' }) =>
+        local === undefined || prefixlen === undefined ? [] : [{ cidr: `${local}/${prefixlen}`, scope }],
+      ),
+      ...(tunnelKinds.includes(kind ?? '') && {
+        tunnel: { id: data.id, port: data.port, local: data.local ?? data.local6, device: data.link },
+      }),
+      ...(kind === 'bridge' && {
+        bridge: { callsIptables: data.nf_call_iptables === 1, callsIp6tables: data.nf_call_ip6tables === 1 },
+      }),
+    };
+  });
+
+const links = z.array(link);
+const neighbours = z.array(
+  z
+    .object({ dst: z.string(), dev: z.string(), lladdr: text, state: z.array(z.string()).default([]) })
+    .transform(({ dst, dev, lladdr, state }): Neighbour => ({ address: dst, device: dev, mac: lladdr, states: state })),
+);
+const forwardingEntries = z.array(z.object({ mac: z.string(), dst: text }));
+
+export function linkSource({ signal }: Cycle): LinkSource {
+  return {
+    links: () => runJsonTool(signal, 'ip', ['-j', '-d', 'address', 'show'], links),
+    neighbours: () => runJsonTool(signal, 'ip', ['-j', 'neighbour', 'show'], neighbours),
+    async tunnelEndpoints(device) {
+      const entries = await runJsonTool(signal, 'bridge', ['-j', 'fdb', 'show', 'dev', device], forwardingEntries);
+      return entries.flatMap(({ mac, dst }) => (dst === undefined ? [] : [{ mac, remote: dst }]));
+    },
+  };
+}

@@ -1,0 +1,190 @@
+import * as z from 'zod';
+import { outlinesOf } from './fingerprints.ts';
+import { runTool, ToolError } from '../../io/tool.ts';
+
+const document = z.object({ nftables: z.array(z.unknown()) });
+const baseChain = z.object({ chain: z.looseObject({ table: z.string(), name: z.string(), hook: z.string() }) });
+const namedTable = z
+  .object({ table: z.object({ family: z.string(), name: z.string() }) })
+  .transform(({ table }) => ({ family: table.family, table: table.name }));
+const flaggedTable = z.object({ table: z.looseObject({}).refine((table) => 'flags' in table) });
+
+export type BaseChainObject = z.infer<typeof baseChain>;
+
+export interface TableName {
+  family: string;
+  table: string;
+}
+
+type Kind = 'table' | 'chain' | 'set' | 'map';
+
+export type KnownSets = Map<string, { text: string; objects: unknown[] }>;
+
+const serviceSets = new Map<string, Kind>([
+  ['service-ips', 'map'],
+  ['cluster-ips', 'set'],
+]);
+
+/** Names go in as JSON, because nft's own syntax cannot quote them. */
+function request({ family, table }: TableName, wanted: [Kind, string | undefined][], ...more: object[]): string {
+  const commands = wanted.map(([kind, name]) => ({
+    list: { [kind]: name === undefined ? { family, name: table } : { family, table, name } },
+  }));
+  return JSON.stringify({ nftables: [...commands, ...more] });
+}
+
+function unlessMissing(error: unknown): undefined {
+  if (error instanceof ToolError && error.exitCode === 1 && error.stderr.includes('Error: No such file or directory'))
+    return undefined;
+  throw error;
+}
+
+function parse(text: string): unknown[] {
+  try {
+    return document.parse(JSON.parse(text)).nftables;
+  } catch (cause) {
+    throw new Error('nft printed something other than the expected JSON', { cause });
+  }
+}
+
+/** In older releases, only nft's text form names the interfaces of an ingress chain. */
+function withDevices(objects: unknown[], text: string): unknown[] {
+  const heads = text.matchAll(
+    /^\tchain (\S+) \{\n(?:\t\tcomment .*\n)?\t\ttype \w+ hook ingress devices? (.*) priority/gm,
+  );
+  const devices = new Map([...heads].map(([, chain, names = '']) => [chain, names.match(/[^\s",={}]+/g)]));
+  return objects.map((object) => {
+    const chain = baseChainsIn([object])[0]?.chain;
+    return chain && devices.has(chain.name) ? { chain: { ...chain, dev: devices.get(chain.name) } } : object;
+  });
+}
+
+// How nft says that the kernel has no nf_tables.
+const NO_NFTABLES = /Protocol not supported|Operation not supported|cache initialization failed: Invalid argument/;
+
+export function baseChainsIn(objects: unknown[]): BaseChainObject[] {
+  return objects.flatMap((object) => {
+    const isChain = typeof object === 'object' && object !== null && 'chain' in object;
+    return (isChain && baseChain.safeParse(object).data) || [];
+  });
+}
+
+function needsText(objects: unknown[]): boolean {
+  const flagged = objects.slice(0, 2).some((object) => flaggedTable.safeParse(object).success);
+  return flagged || baseChainsIn(objects).some(({ chain }) => chain.hook === 'ingress' && chain.dev === undefined);
+}
+
+/** The commands of nft that nodenet runs. None changes anything. */
+export class Nft {
+  readonly #signal: AbortSignal;
+
+  constructor(signal: AbortSignal) {
+    this.#signal = signal;
+  }
+
+  /** `list tables` fetches every rule in older releases, where `list flowtables` names each table and fetches none. */
+  async tables(): Promise<TableName[]> {
+    try {
+      const text = await this.#run(['list', 'flowtables']);
+      const names = [...text.matchAll(/^table (\w+) (.+) \{$/gm)];
+      if (names.length > 0) return names.map(([, family = '', table = '']) => ({ family, table }));
+      if (text.trim() !== '') throw new Error('nft printed something other than a list of tables');
+      // Only the JSON form tells an empty list from no answer.
+      const listed = parse(await this.#run(['-j', 'list', 'tables']));
+      return listed.flatMap((object) => namedTable.safeParse(object).data ?? []);
+    } catch (error) {
+      if (error instanceof ToolError && NO_NFTABLES.test(error.stderr)) return [];
+      throw error;
+    }
+  }
+
+  /** Gives `undefined` for what does not exist. */
+  async list(kind: Kind, table: TableName, name?: string): Promise<unknown[] | undefined> {
+    const text = await this.#run(['-j', request(table, [[kind, name]])]).catch(unlessMissing);
+    return text === undefined ? undefined : parse(text);
+  }
+
+  /** A set or a map. If one that grows with the Services is as `known` has it, so are its objects, and all made of them. */
+  async set(table: TableName, name: string, known: KnownSets): Promise<unknown[] | undefined> {
+    const kind = table.table === 'kube-proxy' ? serviceSets.get(name) : undefined;
+    if (!kind) return (await this.list('map', table, name)) ?? this.list('set', table, name);
+    const asked = request(table, [[kind, name]]);
+    const text = await this.#run(['-j', asked]).catch(unlessMissing);
+    if (text === undefined) known.delete(asked);
+    else if (known.get(asked)?.text !== text) known.set(asked, { text, objects: parse(text) });
+    return known.get(asked)?.objects;
+  }
+
+  /** One listing for each chain, or `undefined` if any does not exist. */
+  async chains(table: TableName, names: string[]): Promise<unknown[][] | undefined> {
+    const wanted = names.map((name): [Kind, string] => ['chain', name]);
+    // nft fetches only what the last command names, and this one names nothing.
+    const last = { list: { flowtables: { family: table.family } } };
+    const text = await this.#run(['-j', request(table, wanted, last)]).catch(unlessMissing);
+    const listings = text?.trimEnd().split('\n').slice(0, -1).map(parse);
+    return listings?.length === names.length ? listings : undefined;
+  }
+
+  /**
+   * Asked for a chain and a set together, an older nft fetches no other set. It then prints a rule that needs one without
+   * that part, and complains. So this gives `undefined` unless the listing is complete.
+   */
+  async chainWithoutSets(table: TableName, chain: string, set: string): Promise<unknown[] | undefined> {
+    const wanted: [Kind, string][] = [
+      ['chain', chain],
+      ['set', set],
+    ];
+    const output = await runTool(this.#signal, 'nft', ['-j', '-t', request(table, wanted)]).catch(unlessMissing);
+    return output?.stderr === '' ? parse(output.stdout.toString().split('\n')[0] ?? '') : undefined;
+  }
+
+  outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
+    return outlinesOf(this.#signal, table, chains);
+  }
+
+  /** Only the base chains are parsed: a large node has tens of thousands of others. */
+  async baseChains(family: string): Promise<BaseChainObject[]> {
+    // The text form takes nft less memory, but comes a few bytes at a time, which costs more than all else here.
+    const text = await this.#run(['-j', 'list', 'chains', family]);
+    if (!/^\{"nftables": \[[^]*\]\}\s*$/.test(text))
+      throw new Error('nft printed something other than the expected JSON');
+    const found: unknown[] = [];
+    for (let at = text.indexOf('"hook": '); at >= 0; at = text.indexOf('"hook": ', at + 1))
+      found.push(JSON.parse(text.slice(text.lastIndexOf('{"chain": ', at), text.indexOf('}}', at) + 2)));
+    return baseChainsIn(found);
+  }
+
+  /**
+   * A whole table. nft 1.0.6 garbles the JSON of a table that has one flag, so the text form is asked whether it
+   * is dormant, and `unprintable` means that the table must be read chain by chain.
+   */
+  async table(name: TableName): Promise<unknown[] | 'dormant' | 'unprintable' | undefined> {
+    const objects = await this.list('table', name).catch((error: unknown) => {
+      // A tool that hung or was killed would do so again.
+      const stopped =
+        error instanceof ToolError && error.exitCode === undefined && !/SIG(SEGV|ABRT)/.test(error.message);
+      if (stopped || !(error instanceof Error)) throw error;
+      return error;
+    });
+    if (objects === undefined || (Array.isArray(objects) && !needsText(objects))) return objects;
+    // nft parses its arguments as commands.
+    if (!/^[A-Za-z_][\w./-]*$/.test(name.table))
+      throw new Error(`nft cannot be asked for the flags of a table named ${JSON.stringify(name.table)}`);
+    const text = await this.#run(['-t', 'list', 'table', name.family, name.table]);
+    const flags = /^table .*\n(?:\tcomment .*\n)?\tflags (.*)/m.exec(text)?.[1];
+    if (flags?.includes('dormant')) return 'dormant';
+    if (Array.isArray(objects)) return withDevices(objects, text);
+    if (flags === undefined) throw objects;
+    return 'unprintable';
+  }
+
+  /** nft leaves out of a rule what it cannot decode, and says so only on standard error. */
+  async #run(args: string[]): Promise<string> {
+    const { stdout, stderr } = await runTool(this.#signal, 'nft', args);
+    const complaint = stderr
+      .split('\n')
+      .find((line) => line.trim() !== '' && !/is managed by iptables-nft|^XT \w+ \S+ not found/.test(line));
+    if (complaint !== undefined) throw new Error(`nft could not show every rule: ${complaint}`);
+    return stdout.toString();
+  }
+}

@@ -1,0 +1,80 @@
+import pLimit from 'p-limit';
+import type { Family } from '../../../address.ts';
+import { type FirewallMemory, Firewall } from './reader.ts';
+import type { Cycle } from '../../source.ts';
+import { runTool, ToolError } from '../../io/tool.ts';
+
+/** One table, as its own tool prints it. */
+export interface TableListing {
+  store: 'iptables-legacy' | 'iptables-nft' | 'nftables';
+  /** `ip`, `ip6`, `inet` or `netdev`; or `bridge`, whose tables are named but not read. */
+  family: string;
+  table: string;
+  /** For the iptables stores: lines of iptables-save or `iptables -S`. */
+  text?: string;
+  /** The items of nft's JSON: for nftables, and beside `text` when nft added rules that iptables misprints. */
+  objects?: unknown[];
+  /** It is too large to read whole. Only its base chains are here, and the rest is asked for by name. */
+  partial?: boolean;
+}
+
+/** A chain or a set that does not exist is `undefined`. */
+export interface NetfilterSource {
+  /** The tables that are awake. Where base chains share a priority, an earlier table's is taken to run first. */
+  firewallTables(family: Family): Promise<TableListing[]>;
+  /** Also `undefined` for a chain that only nft can read. */
+  iptablesChain(family: string, table: string, chain: string): Promise<string | undefined>;
+  legacyChain(family: string, table: string, chain: string): Promise<string | undefined>;
+  nftChain(family: string, table: string, chain: string): Promise<unknown[] | undefined>;
+  /** A set or a map. */
+  nftSet(family: string, table: string, name: string): Promise<unknown[] | undefined>;
+  ipsetNames(): Promise<string[]>;
+  /** As `ipset save` prints it. */
+  ipset(name: string): Promise<string | undefined>;
+  /** Makes the calls after it read the firewall again, except when it is read whole. */
+  forgetFirewall(): Promise<void>;
+}
+
+const PARALLEL_READS = 4;
+
+async function saveIpsets(signal: AbortSignal, ...name: string[]): Promise<Map<string, string>> {
+  try {
+    const text = (await runTool(signal, 'ipset', ['save', ...name])).stdout.toString();
+    const sets = text.split(/^(?=create )/m).filter(Boolean);
+    return new Map(sets.map((set) => [set.split(' ', 2)[1] ?? '', set]));
+  } catch (error) {
+    if (error instanceof ToolError && error.stderr.includes('does not exist')) return new Map();
+    throw error;
+  }
+}
+
+export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
+  const memory: FirewallMemory = {
+    small: new Set(),
+    longDumps: new Set(),
+    baseChains: new Map(),
+    largeTables: new Map(),
+    sets: new Map(),
+  };
+  return (cycle) => {
+    const { signal, options } = cycle;
+    const limit = pLimit(PARALLEL_READS);
+    let firewall = new Firewall(cycle, memory);
+    let ipsets: Promise<Map<string, string>> | undefined;
+    const allIpsets = (): Promise<Map<string, string>> => (ipsets ??= saveIpsets(signal));
+    return {
+      firewallTables: (family) => firewall.tables(family),
+      iptablesChain: (family, table, chain) => limit(() => firewall.iptablesChain({ family, table }, chain)),
+      legacyChain: (family, table, chain) => firewall.legacyChain({ family, table }, chain),
+      nftChain: (family, table, chain) => limit(() => firewall.nftChain({ family, table }, chain)),
+      nftSet: (family, table, name) => limit(() => firewall.nftSet({ family, table }, name)),
+      ipsetNames: async () => [...(await allIpsets()).keys()],
+      ipset: async (name) => (await (options.whole ? allIpsets() : limit(saveIpsets, signal, name))).get(name),
+      forgetFirewall() {
+        memory.baseChains.clear();
+        if (!options.whole) firewall = new Firewall(cycle, memory);
+        return Promise.resolve();
+      },
+    };
+  };
+}

@@ -1,0 +1,58 @@
+import { families } from '../../address.ts';
+import { defineFact } from '../../facts.ts';
+import type { Link } from '../../host/net/links.ts';
+import type { Route } from '../../host/net/routing.ts';
+import { links } from '../basics.ts';
+import { packetModel } from '../packet-model.ts';
+import { type Dataplane, type Network, networks } from './networks.ts';
+import { addressPlan } from './address-plan.ts';
+import { configInUse } from './config-in-use.ts';
+
+export interface NetworkInUse {
+  network: Network | undefined;
+  cni: string | undefined;
+  dataplane: Dataplane;
+  /** The pod bridge's name, also before the first pod makes it. */
+  bridgeName: string | undefined;
+  bridge: Link | undefined;
+}
+
+const usualBridges = ['cni0', 'cbr0'];
+
+/** By the config in use, and for want of one by the links. */
+export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> => {
+  const [config, plan, all] = await Promise.all([
+    facts.ifKnown(configInUse),
+    facts.ifKnown(addressPlan),
+    facts.get(links),
+  ]);
+  const linkLike = (pattern: RegExp | undefined): boolean => all.some(({ name }) => pattern?.test(name));
+  const network = config?.network ?? networks.find((candidate) => linkLike(candidate.links));
+
+  // Canal is Calico's plugin on flannel's routes.
+  const isCanal =
+    network?.name === 'calico' &&
+    (config
+      ? config.path.includes('canal') || (Boolean(plan?.rangeSets[0]) && linkLike(/^flannel/))
+      : linkLike(/^flannel/));
+  const hasBpf =
+    Boolean(config?.plugins.some(({ type }) => type === 'cilium-cni')) ||
+    (network?.name === 'calico' && linkLike(/^bpf(in|out)\.cali$/));
+  const delegated = networks.find(({ type }) => type === config?.plugin.flannel?.delegate.type);
+  const found = config ? undefined : all.find(({ name }) => usualBridges.includes(name))?.name;
+  const bridgeName = plan?.bridge?.name ?? network?.bridge ?? found;
+  return {
+    network,
+    cni: isCanal ? 'canal' : network?.name,
+    dataplane: hasBpf ? 'ebpf' : (network?.dataplane ?? delegated?.dataplane ?? 'netfilter'),
+    bridgeName,
+    bridge: all.find(({ name, kind }) => name === bridgeName && kind === 'bridge'),
+  };
+});
+
+/** The routes that could lead to a pod: none that is local, link-local or a default. */
+export const podRoutes = defineFact(async (_, facts): Promise<Route[]> => {
+  const model = await facts.get(packetModel);
+  const routes = (await Promise.all(families.map((family) => model.routes(family)))).flat();
+  return routes.filter(({ table, dst }) => table !== 'local' && !/\/0$|^fe80:|^ff00:|^169\.254\./.test(dst));
+});

@@ -1,0 +1,117 @@
+import { addressOf, bitsOf, canonical, contains, familyOf, prefixOf } from '../../address.ts';
+import { defineFact, type Facts } from '../../facts.ts';
+import type { Link } from '../../host/net/links.ts';
+import { clock, links, neighbours } from '../basics.ts';
+import { ownPods } from '../cluster.ts';
+import { sandboxes } from '../runtime.ts';
+import { isPodLink } from '../cni/networks.ts';
+import { addressPlan, leases, liveAttachments } from '../cni/address-plan.ts';
+import { configInUse } from '../cni/config-in-use.ts';
+import { networkInUse, podRoutes } from '../cni/network-in-use.ts';
+
+const SETTLE_SECONDS = 30;
+
+export interface LocalPod {
+  address: string;
+  /** Where the node's IP stack sees its packets arrive: the bridge, or the pod's own veth. */
+  device: string;
+  /** Its veth, where `device` is a bridge and the port is known. */
+  port?: string;
+  /** namespace/name */
+  name?: string;
+  /** Not known to be under 30 s old, or to be going away. */
+  settled: boolean;
+  /** An assumed pod has no veth and no route of its own. */
+  observed: boolean;
+}
+
+/** What one source knows of a pod. */
+interface Sighting {
+  address: string;
+  veth?: Link;
+  name?: string;
+  since?: number;
+  leaving?: boolean;
+}
+
+/** Each address of a live pod, by the runtime or else the API server. Missing when neither tells. */
+export const listedPods = defineFact(async (_, facts): Promise<(Sighting & { name: string })[] | undefined> => {
+  const [pods, running] = await Promise.all([facts.ifKnown(ownPods), facts.ifKnown(sandboxes)]);
+  if (!pods && !running) return undefined;
+  const leaving = new Set(pods?.filter(({ deleting }) => deleting).map(({ uid }) => uid));
+  // The API server can still show the address of a sandbox that has stopped.
+  const live =
+    running?.filter(({ ready }) => ready) ?? pods?.filter(({ phase }) => ['Running', 'Pending'].includes(phase)) ?? [];
+  return live
+    .filter(({ hostNetwork }) => !hostNetwork)
+    .flatMap(({ ips, namespace, name, uid, createdAt }) =>
+      ips.map((ip) => ({
+        address: canonical(ip),
+        name: `${namespace}/${name}`,
+        since: createdAt,
+        leaving: leaving.has(uid),
+      })),
+    );
+});
+
+async function fromResults(facts: Facts): Promise<Sighting[]> {
+  const network = (await facts.ifKnown(configInUse))?.name;
+  const results = (await facts.ifKnown(liveAttachments)) ?? [];
+  return results.flatMap(({ veth, addresses, pod, network: joined, modifiedAt }) => {
+    if (pod === undefined && joined !== network) return [];
+    return addresses.map((address) => ({ address, veth, name: pod, since: modifiedAt }));
+  });
+}
+
+async function fromRoutes(facts: Facts, all: Link[]): Promise<Sighting[]> {
+  const veths = new Map(all.filter(isPodLink).map((link) => [link.name, link]));
+  return (await facts.get(podRoutes)).flatMap(({ dst, hops: [hop] }) => {
+    const veth = veths.get(hop?.device ?? '');
+    if (!veth || prefixOf(dst) < bitsOf(familyOf(dst)) || hop?.gateway !== undefined) return [];
+    const isUplink = veth.addresses.some(
+      ({ cidr, scope }) => scope === 'global' && prefixOf(cidr) < bitsOf(familyOf(cidr)),
+    );
+    // ptp puts the gateway on every veth, and over IPv6 the kernel adds a route to it.
+    const isGateway = veth.addresses.some(({ cidr }) => addressOf(cidr) === addressOf(dst));
+    return isUplink || isGateway ? [] : [{ address: addressOf(dst), veth }];
+  });
+}
+
+/** For when nothing names the pods on a bridge. */
+async function fromBridge(facts: Facts, bridge: Link, all: Link[]): Promise<Sighting[]> {
+  if (!all.some(({ master }) => master === bridge.name)) return [];
+  const { bootedAt } = await facts.get(clock);
+  const answering = ((await facts.ifKnown(neighbours)) ?? []).filter(
+    ({ device, mac }) => device === bridge.name && mac,
+  );
+  const leased = ((await facts.ifKnown(leases)) ?? []).filter(({ modifiedAt }) => modifiedAt > bootedAt);
+  return [...answering, ...leased].map(({ address }) => ({ address }));
+}
+
+/** The pods that this node can be seen to have, settled ones first. */
+export const observedPods = defineFact(async (_, facts): Promise<LocalPod[]> => {
+  const [all, { now }, { bridge }] = await Promise.all([facts.get(links), facts.get(clock), facts.get(networkInUse)]);
+  const listed = await facts.get(listedPods);
+  const onNode = [...(await fromResults(facts)), ...(await fromRoutes(facts, all))];
+  const guessed = bridge && !listed && onNode.length === 0 ? await fromBridge(facts, bridge, all) : [];
+
+  const merged = new Map<string, Sighting>();
+  for (const seen of [...(listed ?? []), ...onNode, ...guessed])
+    merged.set(seen.address, { ...seen, ...merged.get(seen.address) });
+
+  const ranges = (await facts.ifKnown(addressPlan))?.rangeSets.flat().map(({ subnet }) => subnet) ?? [];
+  const bridged = [
+    ...(bridge?.addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => cidr) ?? []),
+    ...ranges,
+  ];
+  const pods = [...merged.values()].flatMap(({ address, veth, name, since = 0, leaving }): LocalPod[] => {
+    const device =
+      veth?.master ?? veth?.name ?? (bridged.some((cidr) => contains(cidr, address)) ? bridge?.name : undefined);
+    // A pod on some other bridge, such as podman's, says nothing about the pod network.
+    if (device === undefined || (veth?.master && veth.master !== bridge?.name && veth.master !== 'ovs-system'))
+      return [];
+    const settled = !leaving && Math.abs(now - since) >= SETTLE_SECONDS * 1000;
+    return [{ address, device, port: veth?.master && veth.name, name, settled, observed: true }];
+  });
+  return pods.sort((a, b) => Number(b.settled) - Number(a.settled) || a.address.localeCompare(b.address));
+});

@@ -1,0 +1,137 @@
+import { messageOf } from '../../errors.ts';
+import { parseIptablesRule } from './rule.ts';
+import { memoized } from '../../memoized.ts';
+import {
+  type BaseChain,
+  type ChainId,
+  chainLabel,
+  entryOf,
+  type Hook,
+  type Rule,
+  type Table,
+  type TableId,
+} from '../rule.ts';
+
+const everywhere = (priority: number, ...names: Hook[]): Partial<Record<Hook, number>> =>
+  Object.fromEntries(names.map((hook) => [hook, priority]));
+
+/** The priority of each table's built-in chains. */
+export const builtIn: Record<string, Partial<Record<Hook, number>>> = {
+  raw: everywhere(-300, 'prerouting', 'output'),
+  mangle: everywhere(-150, 'prerouting', 'input', 'forward', 'output', 'postrouting'),
+  nat: { prerouting: -100, input: 100, output: -100, postrouting: 100 },
+  filter: everywhere(0, 'input', 'forward', 'output'),
+  security: everywhere(50, 'input', 'forward', 'output'),
+};
+
+const ipHooks: Hook[] = ['prerouting', 'input', 'forward', 'output', 'postrouting'];
+
+function baseChains(id: TableId, policyOf: (chain: string) => string | undefined): BaseChain[] {
+  return ipHooks.flatMap((hook): BaseChain[] => {
+    const chain = hook.toUpperCase();
+    const known = entryOf(builtIn, id.table)?.[hook];
+    const policy = known === undefined ? undefined : policyOf(chain);
+    if (known === undefined || policy === undefined) return [];
+    const priority = id.table === 'security' && id.store === 'iptables-nft' ? 150 : known;
+    const type = id.table === 'nat' ? 'nat' : id.table === 'mangle' && hook === 'output' ? 'route' : 'filter';
+    return [{ ...id, chain, hook, priority, type, policy: policy === 'DROP' ? 'drop' : 'accept' }];
+  });
+}
+
+interface ChainText {
+  policy: string;
+  rules: string[];
+}
+
+/** Sorts lines of `iptables-save` or `iptables -S` under their chains, without parsing a rule. */
+function index(lines: Iterable<string>): Map<string, ChainText> {
+  const chains = new Map<string, ChainText>();
+  for (const line of lines) {
+    const [, kind, name, policy = '-'] = /^(:|-[PNA] )(\S+) ?(\S+)?/.exec(line) ?? [];
+    if (name === undefined) continue;
+    const chain = chains.get(name) ?? { policy: '-', rules: [] };
+    chains.set(name, chain);
+    if (kind === '-A ') chain.rules.push(line.trimEnd());
+    else chain.policy = policy;
+  }
+  return chains;
+}
+
+function parseChain(
+  { rules }: ChainText,
+  at: ChainId,
+  isChain: (name: string) => boolean,
+  parse = parseIptablesRule,
+): Rule[] {
+  return rules.map((line, place) => {
+    try {
+      return parse(line, at, place + 1, isChain);
+    } catch (cause) {
+      throw new Error(`${chainLabel(at)} rule ${place + 1} cannot be read: ${messageOf(cause)}`, { cause });
+    }
+  });
+}
+
+const LONG_CHAIN_BYTES = 2 ** 15;
+const MAX_REMEMBERED_CHAINS = 8;
+
+/** Long chains as they were last parsed. They are read afresh each cycle, but parsing 10,000 Services is most of one. */
+const remembered = new Map<string, { text: string; rules: Rule[] | undefined }>();
+
+/** `text` is the listing of one chain, or of the built-in ones. Only the rules that are new in it are parsed. */
+function chainIn(text: string, at: ChainId): Rule[] | undefined {
+  const label = chainLabel(at);
+  const earlier = remembered.get(label);
+  if (earlier?.text === text) return earlier.rules;
+
+  const known = new Map(earlier?.rules?.map((rule) => [rule.text, rule]));
+  const parse: typeof parseIptablesRule = (line, chain, position, isChain) => {
+    const rule = known.get(line);
+    // A slice of a string keeps all of that string alive, so a rule that joins older ones gets a copy of its line.
+    return rule
+      ? { ...rule, position }
+      : parseIptablesRule(earlier ? structuredClone(line) : line, chain, position, isChain);
+  };
+  const chain = index(text.split('\n')).get(at.chain);
+  const rules = chain && parseChain(chain, at, () => true, parse);
+  remembered.delete(label);
+  if (text.length >= LONG_CHAIN_BYTES) remembered.set(label, { text, rules });
+  const [oldest] = remembered.keys();
+  if (oldest !== undefined && remembered.size > MAX_REMEMBERED_CHAINS) remembered.delete(oldest);
+  return rules;
+}
+
+const noElements = (): Promise<undefined> => Promise.resolve(undefined);
+
+/** A table that was dumped whole. A chain is parsed when it is first asked for. */
+export function iptablesTable(id: TableId, text: string): Table {
+  const chains = index(text.split('\n'));
+  return {
+    ...id,
+    baseChains: baseChains(id, (name) => chains.get(name)?.policy),
+    chainNames: [...chains.keys()],
+    elements: noElements,
+    rules: memoized((name) => {
+      const chain = chains.get(name);
+      return chain && parseChain(chain, { ...id, chain: name }, (target) => chains.has(target));
+    }),
+  };
+}
+
+/** A table of which `text` holds only the built-in chains. `read` gives any other: its text, or its rules. */
+export function partialIptablesTable(
+  id: TableId,
+  text: string,
+  read: (chain: string) => Promise<string | Rule[] | undefined>,
+): Table {
+  const builtInChains = index(text.split('\n'));
+  return {
+    ...id,
+    baseChains: baseChains(id, (name) => builtInChains.get(name)?.policy),
+    elements: noElements,
+    rules: memoized(async (name) => {
+      const own = builtInChains.has(name) ? text : await read(name);
+      return typeof own === 'string' ? chainIn(own, { ...id, chain: name }) : own;
+    }),
+  };
+}

@@ -1,0 +1,91 @@
+import { memoized } from '../../memoized.ts';
+import { bare, isList, listOf, member, numberIn, tagged, textIn } from './json.ts';
+import { parseNftRule } from './rule.ts';
+import { nftText } from './text.ts';
+import { type BaseChain, hooks, type Rule, type SetElement, type Table, type TableId } from '../rule.ts';
+
+function baseChainOf(id: TableId, json: unknown): BaseChain[] {
+  const hook = hooks.find((name) => name === textIn(json, 'hook'));
+  if (!hook) return [];
+  const devices = listOf(member(json, 'dev')).map(nftText);
+  return [
+    {
+      ...id,
+      chain: textIn(json, 'name') ?? '',
+      hook,
+      priority: numberIn(json, 'prio') ?? 0,
+      type: (['nat', 'route'] as const).find((type) => type === textIn(json, 'type')) ?? 'filter',
+      policy: textIn(json, 'policy') === 'drop' ? 'drop' : 'accept',
+      ...(devices.length > 0 && { devices }),
+    },
+  ];
+}
+
+function elementOf(item: unknown): SetElement {
+  const [element, value] = isList(item) ? item : [item];
+  const key = bare(element);
+  return {
+    key,
+    value,
+    keyParts: listOf(member(key, 'concat') ?? key).map(nftText),
+    valueText: value === undefined ? undefined : nftText(value),
+    comment: textIn(member(element, 'elem'), 'comment'),
+  };
+}
+
+// The Host gives the same items again for a large set that has not changed.
+const parsedElements = new WeakMap<unknown[], SetElement[]>();
+
+function elementsOf(items: unknown[]): SetElement[] {
+  const elements = parsedElements.get(items) ?? items.map(elementOf);
+  parsedElements.set(items, elements);
+  return elements;
+}
+
+interface Contents {
+  chains: Map<string, { json: unknown; rules: unknown[] }>;
+  sets: Map<string, unknown>;
+}
+
+function contentsOf(objects: unknown[]): Contents {
+  const contents: Contents = { chains: new Map(), sets: new Map() };
+  for (const [kind, json] of objects.map(tagged)) {
+    const name = textIn(json, 'name') ?? '';
+    if (kind === 'chain') contents.chains.set(name, { json, rules: [] });
+    else if (kind === 'set' || kind === 'map') contents.sets.set(name, json);
+    else if (kind === 'rule') contents.chains.get(textIn(json, 'chain') ?? '')?.rules.push(json);
+  }
+  return contents;
+}
+
+function rulesIn({ chains }: Contents, id: TableId, chain: string): Rule[] | undefined {
+  return chains.get(chain)?.rules.map((json, index) => parseNftRule(json, { ...id, chain }, index + 1));
+}
+
+export function nftChainRules(id: TableId, chain: string, objects: unknown[]): Rule[] | undefined {
+  return rulesIn(contentsOf(objects), id, chain);
+}
+
+/** Reads the parts of a table that its listing left out. */
+export interface PartReader {
+  chain(name: string): Promise<unknown[] | undefined>;
+  set(name: string): Promise<unknown[] | undefined>;
+}
+
+/** `objects` are the table's items of nft's JSON: all of them or, with `parts`, only its base chains. */
+export function nftTable(id: TableId, objects: unknown[], parts?: PartReader): Table {
+  const listed = contentsOf(objects);
+  const holding = async (kind: keyof PartReader, name: string): Promise<Contents> =>
+    parts ? contentsOf((await parts[kind](name)) ?? []) : listed;
+  return {
+    ...id,
+    // Of two hooks with one priority, the kernel runs the newer first.
+    baseChains: [...listed.chains.values()].reverse().flatMap(({ json }) => baseChainOf(id, json)),
+    chainNames: parts ? undefined : [...listed.chains.keys()],
+    rules: memoized(async (name) => rulesIn(await holding('chain', name), id, name)),
+    elements: memoized(async (name) => {
+      const set = (await holding('set', name)).sets.get(name);
+      return set === undefined ? undefined : elementsOf(listOf(member(set, 'elem')));
+    }),
+  };
+}
