@@ -5,9 +5,9 @@ import { isAddress } from '../probes/address.ts';
 import { BadInput, messageOf } from '../probes/errors.ts';
 import { checks } from '../probes/registry.ts';
 import { ownFlowSchema } from '../probes/settings.ts';
+import { decodeText } from '../probes/text.ts';
 import { flagValues, port } from './flags.ts';
 import { readInput } from './input.ts';
-import { decodeText } from '../probes/text.ts';
 import { didYouMean } from './nearest.ts';
 
 const MAX_CONFIG_MIB = 1;

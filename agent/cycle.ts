@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import './v8-settings.ts';
 import type { Check } from '../probes/check.ts';
 import { Absent } from '../probes/errors.ts';
 import { Facts, type Memory } from '../probes/facts.ts';
@@ -11,6 +10,7 @@ import { kubeletPresence } from '../probes/node/installation.ts';
 import { counters } from '../probes/registry.ts';
 import type { Observation } from './assemble.ts';
 import type { Context } from './context.ts';
+import './v8-settings.ts';
 
 export const DEADLINE_SECONDS = 40;
 const SAMPLE_GAP_MS = 500;

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { type Problem, severities } from '../probes/finding.ts';
 import type { CheckResult } from '../probes/inspect.ts';
+import { isWithin } from '../probes/node/age.ts';
 import type { Silence } from './config-file.ts';
 import { type Finding, timestamp } from './report.ts';
 
@@ -14,12 +15,12 @@ export interface Entries {
   /** What each finding's check gave, by the finding's id. */
   problems: Map<string, Problem>;
   changes: Change[];
-  /** A probe has failed once, and the next cycle will tell. */
+  /** A probe has failed, but not yet for long enough to be shown. */
   unconfirmed: boolean;
 }
 
-/** For how many cycles a finding may be missing from a check that decided only part of its question. */
-const BENEFIT_OF_DOUBT = 2;
+/** For how long a finding may be missing from a check that decided only part of its question. */
+const DOUBT_SECONDS = 150;
 
 function idOf(check: string, subject: string): string {
   return createHash('sha256').update(`${check}\n${subject}`).digest('hex').slice(0, 16);
@@ -29,14 +30,14 @@ const bySeverity = (a: Problem, b: Problem): number => severities.indexOf(a.seve
 
 /** Turns problems into findings, and keeps all that spans cycles: `since`, debouncing and silences. */
 export class Ledger {
-  #open = new Map<string, { finding: Finding; shown: boolean; missed: number }>();
+  #open = new Map<string, { finding: Finding; shown: boolean; firstAt: number; seenAt: number }>();
   readonly #silences: Silence[];
-  readonly #debounce: boolean;
+  readonly #confirmSeconds: number;
 
-  /** With `debounce`, what rests on a live probe must be seen in two cycles in a row. */
-  constructor(silences: Silence[], debounce = false) {
+  /** With `debounce`, what rests on a live probe is shown only once it has lasted for `confirmSeconds`. */
+  constructor(silences: Silence[], debounce = false, confirmSeconds = 15) {
     this.#silences = silences;
-    this.#debounce = debounce;
+    this.#confirmSeconds = debounce ? confirmSeconds : 0;
   }
 
   enter(results: CheckResult[], now: number): Entries {
@@ -50,8 +51,9 @@ export class Ledger {
         if (this.#open.has(id)) continue;
         const earlier = before.get(id);
         const finding = this.#finding(id, check, problem, earlier?.finding.since ?? timestamp(now), now);
-        const shown = !this.#debounce || !problem.probed || earlier !== undefined;
-        this.#open.set(id, { finding, shown, missed: 0 });
+        const firstAt = earlier?.firstAt ?? now;
+        const shown = !problem.probed || earlier?.shown === true || !isWithin(this.#confirmSeconds, now, firstAt);
+        this.#open.set(id, { finding, shown, firstAt, seenAt: now });
         entries.unconfirmed ||= !shown;
         if (!shown) continue;
         entries.findings.push(finding);
@@ -65,7 +67,7 @@ export class Ledger {
       if (this.#open.has(id) || !entry.shown) continue;
       // A check that could not look has not seen the fault go.
       const { blind, undecided } = results.find((result) => result.id === entry.finding.check) ?? {};
-      if (blind || (undecided !== undefined && entry.missed++ < BENEFIT_OF_DOUBT)) this.#open.set(id, entry);
+      if (blind || (undecided !== undefined && isWithin(DOUBT_SECONDS, now, entry.seenAt))) this.#open.set(id, entry);
       else entries.changes.push({ kind: 'cleared', finding: entry.finding });
     }
     return entries;

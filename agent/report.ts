@@ -16,8 +16,8 @@ const finding = z.object({
   path: evidence.optional().describe('The steps of a packet on its way to the fault'),
   remedy: z.object({
     text: z.string(),
-    commands: lines.describe('Shell lines for root on the node, that mend it now'),
-    persist: lines.describe('Shell lines that keep it mended after a reboot or reload'),
+    commands: lines.describe('Shell lines for root on the node, that fix it now'),
+    persist: lines.describe('Shell lines that keep it fixed after a reboot or reload'),
     undo: lines,
   }),
   causedBy: z.string().optional().describe('The id of the finding that explains this one'),

@@ -5,8 +5,8 @@ import { toDotPath } from 'zod/v4/core';
 import { BadInput, codeOf, reasonOf } from '../probes/errors.ts';
 import { recording } from '../probes/host/recording.ts';
 import { settingsSchema } from '../probes/settings.ts';
-import { readInput } from './input.ts';
 import { decodeText } from '../probes/text.ts';
+import { readInput } from './input.ts';
 import { output } from './terminal.ts';
 import { version } from './version.ts';
 

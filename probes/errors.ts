@@ -24,3 +24,17 @@ export function reasonOf(error: unknown): string {
   const errno = error instanceof Error && 'errno' in error ? Number(error.errno) : 0;
   return getSystemErrorMap().get(errno)?.[1] ?? messageOf(error);
 }
+
+/**
+ * A snapshot does not hold what was asked for, because an older release took it. This is no failure: a check that needs
+ * the answer is skipped. Code that older checks share must go on without it, by `recordedOr`.
+ */
+export class NotRecorded extends Absent {}
+
+/** Returns `fallback` where a snapshot lacks the answer. Choose the value with which older releases' results stay. */
+export async function recordedOr<T, F>(answer: Promise<T>, fallback: F): Promise<T | F> {
+  return answer.catch((error: unknown) => {
+    if (error instanceof NotRecorded) return fallback;
+    throw error;
+  });
+}

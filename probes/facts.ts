@@ -1,4 +1,5 @@
 import type { Host } from './host/host.ts';
+import { obtain } from './memoized.ts';
 import type { Settings } from './settings.ts';
 
 /** Typed data about the node. */
@@ -35,10 +36,8 @@ export class Facts {
 
   /** Rejects with `Absent` when the fact does not apply here, and with any other error when it could not be read. */
   get<T>(fact: Fact<T>): Promise<T> {
-    const value = this.#values.get(fact) ?? this.#read(fact);
-    this.#values.set(fact, value);
     // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- stored under this very fact
-    return value as Promise<T>;
+    return obtain(this.#values, fact, () => this.#read(fact)) as Promise<T>;
   }
 
   /** For a fact that only adds knowledge. Never use it where the missing fact could hide a fault. */

@@ -11,9 +11,9 @@ export interface Evidence {
 /** Every list holds shell lines for root on the node. */
 export interface Remedy {
   text: string;
-  /** Mends it now. */
+  /** Fixes it now. */
   commands?: string[];
-  /** Keeps it mended after a reboot or a reload. */
+  /** Keeps it fixed after a reboot or a reload. */
   persist?: string[];
   undo?: string[];
 }
@@ -37,6 +37,6 @@ export interface Problem {
   path?: Evidence[];
   /** Findings that would explain this one. The first that the report holds becomes `causedBy`. */
   explainedBy?: Cause[];
-  /** It rests on a live probe, so the agent waits to see it twice in a row. */
+  /** It rests on a live probe, so the agent waits to see that it lasts. */
   probed?: boolean;
 }

@@ -17,3 +17,5 @@ export const checks = areas.flatMap((area) => area.checks);
 export const gauges = areas.flatMap((area) => area.gauges ?? []);
 export const counters = areas.flatMap((area) => area.counters ?? []);
 export const outlines = [versions, ...areas.flatMap((area) => area.outlines ?? [])];
+
+export { checkArchive } from './image/archive.ts';

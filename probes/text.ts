@@ -3,3 +3,13 @@ export function decodeText(bytes: Buffer): string {
   const mark = bytes.toString('hex', 0, 2);
   return new TextDecoder(mark === 'fffe' ? 'utf-16le' : mark === 'feff' ? 'utf-16be' : 'utf-8').decode(bytes);
 }
+
+/** Returns the first items, and a last one that counts the rest: `['a', 'b', 'and 4 more']`. */
+export function firstOf(items: string[], most: number): string[] {
+  return items.length > most ? [...items.slice(0, most), `and ${items.length - most} more`] : items;
+}
+
+/** `a, b, c and 4 more` */
+export function shortList(items: string[], most = 5): string {
+  return [items.slice(0, most).join(', '), ...firstOf(items, most).slice(most)].join(' ');
+}

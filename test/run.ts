@@ -7,7 +7,8 @@ import t from 'tap';
 
 const FILE_TIMEOUT_MS = 20 * 60_000;
 
-const wanted = process.argv.slice(2).map((path) => path.replace(/^\.\//, ''));
+const quick = process.argv[2] === '--quick';
+const wanted = process.argv.slice(quick ? 3 : 2).map((path) => path.replace(/^\.\//, ''));
 const files = readdirSync('test', { recursive: true })
   .map((path) => `test/${path}`)
   .filter((path) => path.endsWith('.test.ts') && (wanted.length === 0 || wanted.some((it) => path.startsWith(it))))
@@ -17,19 +18,23 @@ if (files.length === 0) throw new Error(`no test file is under ${wanted.join(', 
 const output = new PassThrough();
 t.pipe(output);
 const routine = /^\s*$|^\s*(# Subtest|# time=|1\.\.\d+$|TAP version)|^\s+ok (?!.*# SKIP)/;
-createInterface({ input: output }).on('line', (line) => routine.test(line) || console.log(line));
+createInterface({ input: output }).on(
+  'line',
+  (line) => routine.test(line) || (quick && line.includes('# SKIP')) || console.log(line),
+);
 
 // Cluster tests take longest, so they start first.
 const onCluster = (file) => file.startsWith('test/cluster/');
-const env = { ...process.env, NODENET_TEST_BUILD: '1', TAP_TIMEOUT: '0' };
+const env = { ...process.env, NODENET_TEST_BUILD: quick ? '' : '1', TAP_TIMEOUT: '0' };
 const run = (file) => t.spawn(process.execPath, ['--import', 'tsx', file], { env, timeout: FILE_TIMEOUT_MS }, file);
 
 t.setTimeout(0);
 t.jobs = Number(process.env.TAP_JOBS ?? 3);
-for (const file of [...files.filter(onCluster), ...files.filter((file) => !onCluster(file))]) run(file);
+if (quick) run('test/quick.ts');
+else for (const file of [...files.filter(onCluster), ...files.filter((file) => !onCluster(file))]) run(file);
 
 process.on('exit', () => {
   const { pass, fail, skip } = t.counts;
   console.log(`${pass} passed, ${fail} failed${skip ? `, ${skip} skipped` : ''}`);
-  if (!t.passing() || (skip && process.env.CI)) process.exitCode = 1;
+  if (!t.passing() || (skip && process.env.CI && !quick)) process.exitCode = 1;
 });

@@ -1,16 +1,17 @@
+import { execa } from 'execa';
 import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { get, type IncomingMessage } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { execa } from 'execa';
 import type * as z from 'zod';
 import { BadInput } from '../../probes/errors.ts';
+import { readAtMost } from '../../probes/host/io/body.ts';
 import { within } from '../../probes/host/io/clock.ts';
 import type { Options } from '../options.ts';
 
 const MAX_LIST_BYTES = 500 * 2 ** 20;
-const MAX_ANSWER_BYTES = 16 * 2 ** 20;
+const MAX_ANSWER_MIB = 16;
 const PROXY_START_SECONDS = 30;
 
 export type ProxyGet = (
@@ -87,10 +88,7 @@ export class Kubectl {
         const response = await new Promise<IncomingMessage>((resolve, reject) =>
           get(options, resolve).on('error', reject),
         );
-        let body = '';
-        for await (const chunk of response.setEncoding('utf8')) {
-          if ((body += String(chunk)).length > MAX_ANSWER_BYTES) throw new Error('its answer is too large');
-        }
+        const body = (await readAtMost(response, MAX_ANSWER_MIB)).toString();
         return { status: response.statusCode ?? 0, body };
       });
     } finally {

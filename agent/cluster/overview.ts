@@ -1,4 +1,5 @@
 import { sh } from '../../probes/shell.ts';
+import { shortList } from '../../probes/text.ts';
 import { blindChecks, byReason } from '../check-summary.ts';
 import { CONDITION_TYPE, partsOf } from '../condition.ts';
 import { badge, block, reportText } from '../render/text.ts';
@@ -69,17 +70,12 @@ export function sharedCauses(views: NodeView[]): SharedCause[] {
   return [...causes.values()].sort((a, b) => worstFirst(a, b) || b.nodes.length - a.nodes.length);
 }
 
-function names(nodes: string[]): string {
-  const more = nodes.length > MAX_NAMES ? ` and ${nodes.length - MAX_NAMES} more` : '';
-  return nodes.slice(0, MAX_NAMES).join(', ') + more;
-}
-
 function causeText({ status, summary, nodes, finding, fix, command, agent }: SharedCause): string[] {
   const given = (line: string | undefined): string[] => (line === undefined ? [] : [line]);
   return [
     '',
     `${badge(status)}  ${colour.bold(printable(summary))}`,
-    ...block(nodes.length === 1 ? 'node' : `${nodes.length} nodes`, [names(nodes)]),
+    ...block(nodes.length === 1 ? 'node' : `${nodes.length} nodes`, [shortList(nodes, MAX_NAMES)]),
     ...block('agent', given(agent)),
     ...block('check', given(finding?.check)),
     ...block('fix', given(fix)),
@@ -97,7 +93,7 @@ export function overviewText(views: NodeView[], flags: string[]): string[] {
   return [
     `${plural(views.length, 'node')}: ${tally.join(', ') || 'nothing to check'}`,
     ...sharedCauses(views).flatMap(causeText),
-    ...(having('ok').length > 0 ? ['', `${badge('ok')}  ${printable(names(having('ok')))}`] : []),
+    ...(having('ok').length > 0 ? ['', `${badge('ok')}  ${printable(shortList(having('ok'), MAX_NAMES))}`] : []),
     ...(worst && worst.status !== 'ok'
       ? ['', printable(sh`For the evidence and the commands: nodenet cluster ${[worst.name, ...flags]}`)]
       : []),

@@ -1,6 +1,6 @@
 import { diffArrays } from 'diff';
 import type { Outline } from '../../probes/check.ts';
-import { Absent, messageOf } from '../../probes/errors.ts';
+import { Absent, messageOf, NotRecorded } from '../../probes/errors.ts';
 import { checks, outlines } from '../../probes/registry.ts';
 import { assemble } from '../assemble.ts';
 import { openSnapshot } from '../context.ts';
@@ -34,7 +34,9 @@ async function readSide(file: string): Promise<Side> {
       outline.name,
       await outline
         .lines(facts)
-        .catch((error: unknown) => (error instanceof Absent ? [] : new Error(`${file}: ${messageOf(error)}`))),
+        .catch((error: unknown) =>
+          error instanceof Absent && !(error instanceof NotRecorded) ? [] : new Error(`${file}: ${messageOf(error)}`),
+        ),
     ];
     const findings = [
       ...report.findings.map(({ severity, check, subject }) => `${severity} ${check}: ${subject}`),

@@ -1,8 +1,8 @@
 import type { Check } from '../../probes/check.ts';
 import { BadInput } from '../../probes/errors.ts';
 import { checks } from '../../probes/registry.ts';
-import { readInput } from '../input.ts';
 import { decodeText } from '../../probes/text.ts';
+import { readInput } from '../input.ts';
 import { didYouMean } from '../nearest.ts';
 import type { Options } from '../options.ts';
 import { block } from '../render/text.ts';

@@ -1,5 +1,5 @@
 import { readArchive } from '../../probes/host/images/archive.ts';
-import { checkArchive } from '../../probes/image/archive.ts';
+import { checkArchive } from '../../probes/registry.ts';
 import { assemble } from '../assemble.ts';
 import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';

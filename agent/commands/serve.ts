@@ -9,8 +9,8 @@ import { observe, sampleCounters, withFacts } from '../cycle.ts';
 import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';
 import { Board } from '../serve/board.ts';
-import { startHttp } from '../serve/http.ts';
 import { garbageCollector } from '../serve/garbage.ts';
+import { startHttp } from '../serve/http.ts';
 import { Log } from '../serve/log.ts';
 import { Publisher } from '../serve/publisher.ts';
 import { repeat } from '../serve/schedule.ts';
@@ -28,7 +28,7 @@ export async function serve(options: Options): Promise<number> {
   const board = new Board(options.interval);
   const refreshHttp = await startHttp(options, board, log);
   const publisher = context.api && !options.observeOnly ? new Publisher(context.api) : undefined;
-  const ledger = new Ledger(options.silences, live);
+  const ledger = new Ledger(options.silences, live, Math.min(options.interval, 30) / 2);
   const collectGarbage = garbageCollector();
   const remembered: Memory = new Map();
   log.write.info({ version, intervalSeconds: options.interval, observeOnly: !publisher }, 'started');

@@ -1,14 +1,14 @@
+import { readAlwaysRecorded } from '../../probes/always-recorded.ts';
 import { BadInput } from '../../probes/errors.ts';
 import { type Recording, recordingMachine } from '../../probes/host/recording.ts';
 import { readGauge } from '../../probes/inspect.ts';
-import { readEverything } from '../../probes/packet/model.ts';
 import { checks, gauges, outlines } from '../../probes/registry.ts';
 import { assemble } from '../assemble.ts';
+import { tally } from '../check-summary.ts';
 import { openContext } from '../context.ts';
 import { observe, sampleCounters, withFacts } from '../cycle.ts';
 import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';
-import { tally } from '../check-summary.ts';
 import { writeSnapshot } from '../snapshot-file.ts';
 import { printable } from '../terminal.ts';
 
@@ -24,7 +24,7 @@ export async function snapshot(file: string, options: Options): Promise<number> 
     const seen = await observe(facts, checks);
     // Also ask for all that the other commands will want from the replay.
     await Promise.allSettled([
-      readEverything(host),
+      readAlwaysRecorded(host, facts),
       ...gauges.map((it) => readGauge(it, facts)),
       ...outlines.map((it) => it.lines(facts)),
     ]);

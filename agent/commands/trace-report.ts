@@ -1,19 +1,29 @@
+import type { Packet } from '../../probes/packet/packet.ts';
+import { type Table, tableLabel } from '../../probes/packet/rule.ts';
 import {
   type Branch,
   type Decider,
   describe,
   type Description,
-  type Packet,
   type Step,
   type Trace,
 } from '../../probes/packet/trace/branch.ts';
-import { type Table, tableLabel } from '../../probes/packet/rule.ts';
 
 interface Decided extends Description {
   comment?: string;
   /** What a sysctl does to the packet, or what cannot be known. */
   why?: string;
 }
+
+export type StepReport = Omit<Step, 'rule' | 'action'>;
+
+export const stepReport = ({ stage, depth, source, text, effect }: Step): StepReport => ({
+  stage,
+  depth,
+  source,
+  text,
+  effect,
+});
 
 export interface BranchReport {
   verdict: Branch['verdict'];
@@ -29,7 +39,7 @@ export interface TraceReport extends Omit<BranchReport, 'verdict'> {
   schemaVersion: 1;
   verdict: Trace['verdict'];
   sent: Packet;
-  steps: Step[];
+  steps: StepReport[];
   branches: BranchReport[];
   tables: string[];
   notes: string[];
@@ -52,7 +62,7 @@ export function traceReport({ verdict, shown, doubt, branches }: Trace, tables: 
     verdict,
     ...(doubt && { decidedBy: decided(doubt.at, doubt.why), fate: undefined, errno: undefined }),
     sent: shown.sent,
-    steps: shown.steps,
+    steps: shown.steps.map(stepReport),
     branches: branches.map(branchReport),
     tables: tables
       .filter((table) => !isUntraced(table))

@@ -1,7 +1,8 @@
 import { withPort } from '../../probes/address.ts';
-import type { Packet, Step } from '../../probes/packet/trace/branch.ts';
+import type { Packet } from '../../probes/packet/packet.ts';
+import { firstOf } from '../../probes/text.ts';
 import { colour, printable } from '../terminal.ts';
-import type { BranchReport, TraceReport } from './trace-report.ts';
+import type { BranchReport, StepReport, TraceReport } from './trace-report.ts';
 
 const MAX_BRANCHES_SHOWN = 20;
 
@@ -28,7 +29,7 @@ const endpoint = (address: string, port?: number): string => (port === undefined
 const packetText = ({ src, sport, dst, dport, protocol }: Packet): string =>
   `${protocol} ${endpoint(src, sport)} → ${endpoint(dst, dport)}`;
 
-function stepLines(steps: Step[]): string[] {
+function stepLines(steps: StepReport[]): string[] {
   return steps.flatMap(({ stage, depth, source, text, effect }, index) => {
     const indent = '  '.repeat(1 + Math.min(depth, 12));
     return [
@@ -48,15 +49,13 @@ function outcomeText({ fate, packet, errno }: Omit<BranchReport, 'verdict'>): st
 function branchLines(branches: BranchReport[]): string[] {
   if (branches.length < 2) return [];
   const failingFirst = branches.toSorted((a, b) => Number(a.verdict === 'accept') - Number(b.verdict === 'accept'));
-  const lines = failingFirst.slice(0, MAX_BRANCHES_SHOWN).map(({ verdict, packet, decidedBy }) => {
-    return `  ${paint[verdict](verdict.padEnd(7))} ${printable(`${endpoint(packet.dst, packet.dport)}, by ${decidedBy.source}`)}`;
+  const lines = failingFirst.map(({ verdict, packet, decidedBy }) => {
+    return `${paint[verdict](verdict.padEnd(7))} ${printable(`${endpoint(packet.dst, packet.dport)}, by ${decidedBy.source}`)}`;
   });
-  const more = branches.length - lines.length;
   return [
     '',
     `The packet can go ${branches.length} ways, of which one is shown above:`,
-    ...lines,
-    ...(more > 0 ? [`  and ${more} more`] : []),
+    ...firstOf(lines, MAX_BRANCHES_SHOWN).map((line) => `  ${line}`),
   ];
 }
 

@@ -1,13 +1,14 @@
 import { familyOf, fromNumber, toNumber } from '../../probes/address.ts';
 import { BadInput, messageOf } from '../../probes/errors.ts';
-import type { Packet } from '../../probes/packet/trace/branch.ts';
 import { modelOfFile } from '../../probes/packet/file.ts';
-import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/state.ts';
 import { limits } from '../../probes/packet/limits.ts';
-import { type Model, modelOf } from '../../probes/packet/model.ts';
+import { modelOf } from '../../probes/packet/load.ts';
+import type { Model } from '../../probes/packet/model.ts';
+import type { Packet } from '../../probes/packet/packet.ts';
+import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/state.ts';
 import { EPHEMERAL_PORT, trace as tracePacket } from '../../probes/packet/trace/trace.ts';
-import { readInput } from '../input.ts';
 import { decodeText } from '../../probes/text.ts';
+import { readInput } from '../input.ts';
 import type { Options } from '../options.ts';
 import { print, toJson } from '../terminal.ts';
 import { traceReport, type TraceReport } from './trace-report.ts';

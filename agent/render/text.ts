@@ -1,6 +1,6 @@
 import type { Evidence } from '../../probes/finding.ts';
 import { blindChecks, byReason, tally } from '../check-summary.ts';
-import { type Finding, type Report, type Status } from '../report.ts';
+import type { Finding, Report, Status } from '../report.ts';
 import { colour, printable } from '../terminal.ts';
 
 const paint = {

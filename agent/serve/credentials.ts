@@ -1,7 +1,7 @@
 import { createSecureContext } from 'node:tls';
 import { BadInput, messageOf } from '../../probes/errors.ts';
-import { readInput } from '../input.ts';
 import { decodeText } from '../../probes/text.ts';
+import { readInput } from '../input.ts';
 import type { Options } from '../options.ts';
 
 export interface KeyPair {

@@ -1,8 +1,8 @@
 import { type Logger, pino, stdTimeFunctions } from 'pino';
-import { within } from '../../probes/host/io/clock.ts';
 import { Absent, messageOf } from '../../probes/errors.ts';
-import type { Change } from '../ledger.ts';
+import { within } from '../../probes/host/io/clock.ts';
 import { blindChecks } from '../check-summary.ts';
+import type { Change } from '../ledger.ts';
 import { counts, type Report } from '../report.ts';
 import { printable } from '../terminal.ts';
 

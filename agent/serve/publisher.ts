@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import type { ApiClient } from '../../probes/host/api/client.ts';
 import { stopwatch } from '../../probes/host/io/clock.ts';
-import { CONDITION_TYPE, HEARTBEAT_SECONDS, camelCase, type Verdict, verdictOf } from '../condition.ts';
+import { camelCase, CONDITION_TYPE, HEARTBEAT_SECONDS, type Verdict, verdictOf } from '../condition.ts';
 import type { Change } from '../ledger.ts';
 import { counts, type Report, timestamp } from '../report.ts';
 import { printable } from '../terminal.ts';

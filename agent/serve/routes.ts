@@ -1,6 +1,6 @@
+import Fastify, { type FastifyInstance, type FastifyReply } from 'fastify';
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
-import Fastify, { type FastifyInstance, type FastifyReply } from 'fastify';
 import { BadInput } from '../../probes/errors.ts';
 import { severities } from '../../probes/finding.ts';
 import { checks } from '../../probes/registry.ts';

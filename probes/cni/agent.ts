@@ -1,10 +1,10 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { sandboxes } from '../node/runtime.ts';
 import { type AgentSigns, kubeletRuns, logsOf, mayBeStarting, signsOf } from '../node/cni/agents.ts';
-import { calicoNodenameFile } from './facts/calico.ts';
 import { configInUse } from '../node/cni/config-in-use.ts';
 import { type Agent, multusDaemon } from '../node/cni/networks.ts';
+import { sandboxes } from '../node/runtime.ts';
+import { calicoNodenameFile } from './facts/calico.ts';
 import { PODS_STUCK } from './wording.ts';
 
 function notRunning({ name }: Agent, signs: AgentSigns, path: string): Problem {

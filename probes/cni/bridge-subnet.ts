@@ -2,9 +2,9 @@ import { familyOf, networkOf, overlaps, prefixOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { Link } from '../host/net/links.ts';
-import { sh } from '../shell.ts';
 import { addressPlan } from '../node/cni/address-plan.ts';
 import { networkInUse } from '../node/cni/network-in-use.ts';
+import { sh } from '../shell.ts';
 import { PODS_STUCK } from './wording.ts';
 
 /** The plugin reads the bridge's addresses in order and stops at its own. Another IPv6 prefix may stay. */

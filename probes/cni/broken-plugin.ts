@@ -1,12 +1,13 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { Format } from '../host/images/format.ts';
-import { cpuName, cpuOf, isKnownCpu, runs } from '../node/cpus.ts';
 import { identity } from '../node/basics.ts';
+import { cpuName, cpuOf, isKnownCpu, runs } from '../node/cpus.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { sh } from '../shell.ts';
+import { shortList } from '../text.ts';
 import { type PluginFile, pluginFiles } from './facts/plugin-files.ts';
-import { PODS_STUCK, some } from './wording.ts';
+import { PODS_STUCK } from './wording.ts';
 
 type Found = NonNullable<PluginFile['found']>;
 
@@ -31,9 +32,9 @@ function unrunnable(fault: string, paths: string[]): Problem {
     evidence: paths.map((source) => ({ source, text: fault })),
     remedy:
       fault === NOT_EXECUTABLE
-        ? { text: `Make ${some(paths)} executable.`, commands: [sh`chmod a+x ${paths}`] }
+        ? { text: `Make ${shortList(paths)} executable.`, commands: [sh`chmod a+x ${paths}`] }
         : {
-            text: `Install ${some(paths)} again, from a release for this node's CPU. A CNI's own plugin comes back when its pod is recreated.`,
+            text: `Install ${shortList(paths)} again, from a release for this node's CPU. A CNI's own plugin comes back when its pod is recreated.`,
           },
   };
 }

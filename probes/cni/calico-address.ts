@@ -5,10 +5,10 @@ import type { Evidence, Problem } from '../finding.ts';
 import type { Link } from '../host/net/links.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
-import { annotated, calicoTwins } from './facts/calico.ts';
 import { configOf } from '../node/cni/config-in-use.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
+import { annotated, calicoTwins } from './facts/calico.ts';
 import { uplinkTo } from './facts/uplink.ts';
 
 const keys: Record<Family, string> = { ipv4: 'IPv4Address', ipv6: 'IPv6Address' };

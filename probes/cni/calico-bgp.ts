@@ -1,16 +1,15 @@
 import { defineCheck, skip } from '../check.ts';
 import { defineFact } from '../facts.ts';
+import { graces, isRecent, isWithin } from '../node/age.ts';
 import { clock, hostProcesses, listeners } from '../node/basics.ts';
 import { nodePage } from '../node/cluster.ts';
-import { isRecent } from '../node/age.ts';
 import { configOf } from '../node/cni/config-in-use.ts';
 import { podRoutes } from '../node/cni/network-in-use.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
-import { some } from './wording.ts';
+import { shortList } from '../text.ts';
 
 const BGP_PORT = 179;
-const JOINING_SECONDS = 120;
 const rivals = ['bgpd', 'gobgpd'];
 
 const sessions = defineFact((host) => host.connections(BGP_PORT));
@@ -55,7 +54,7 @@ export const calicoBgp = defineCheck({
     const { now } = await facts.get(clock);
     const others = await otherNodes(facts);
     const ready = others.filter(
-      ({ ready, readyChangedAt = 0 }) => ready && now - readyChangedAt > JOINING_SECONDS * 1000,
+      ({ ready, readyChangedAt = 0 }) => ready && !isWithin(graces.joiningPeer, now, readyChangedAt),
     );
     if (others.length > 0 ? ready.length === 0 : learned.length === 0) {
       // Where the nodes could not be listed, this says why.
@@ -81,7 +80,7 @@ export const calicoBgp = defineCheck({
               : `no connection on port ${BGP_PORT} is established${listening ? '' : ', and nothing listens on it'}`,
           },
           { source: 'routes', text: `${learned.length} learned by BIRD` },
-          ...(ready.length > 0 ? [{ source: 'Ready nodes', text: some(ready.map(({ name }) => name)) }] : []),
+          ...(ready.length > 0 ? [{ source: 'Ready nodes', text: shortList(ready.map(({ name }) => name)) }] : []),
         ],
         remedy: {
           text: rival

@@ -1,9 +1,9 @@
 import { defineCheck, skip } from '../check.ts';
-import { sh } from '../shell.ts';
 import { mayBeStarting } from '../node/cni/agents.ts';
-import { calicoMtuFile as mtuFile, MTU_FILE } from './facts/calico.ts';
 import { configOf } from '../node/cni/config-in-use.ts';
 import { calicoNode } from '../node/cni/networks.ts';
+import { sh } from '../shell.ts';
+import { MTU_FILE, calicoMtuFile as mtuFile } from './facts/calico.ts';
 import { PODS_STUCK } from './wording.ts';
 
 export const calicoMtuFile = defineCheck({

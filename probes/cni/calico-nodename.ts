@@ -2,13 +2,13 @@ import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { ownNode } from '../node/cluster.ts';
-import { kubeletSettings } from '../node/kubelet/settings.ts';
-import { sh } from '../shell.ts';
 import { type AgentSigns, logsOf, mayBeStarting, signsOf } from '../node/cni/agents.ts';
-import { calicoNodenameFile } from './facts/calico.ts';
 import { configOf } from '../node/cni/config-in-use.ts';
 import { cniConfigs, type PodConfig } from '../node/cni/configs.ts';
 import { calicoNode, nodenameFileOf } from '../node/cni/networks.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
+import { sh } from '../shell.ts';
+import { calicoNodenameFile } from './facts/calico.ts';
 import { PODS_STUCK } from './wording.ts';
 
 /** A host name proves nothing: clouds and --hostname-override give Nodes other names. */
@@ -34,7 +34,7 @@ function missing(config: PodConfig, path: string, signs: AgentSigns, later: stri
       { source: path, text: 'does not exist' },
       { source: 'processes', text: signs.text },
     ],
-    remedy: { text: `${advice} Creating the file by hand mends nothing.${otherwise}` },
+    remedy: { text: `${advice} Creating the file by hand fixes nothing.${otherwise}` },
     explainedBy: [{ check: 'kubelet.api-server' }, { check: 'proxy.untranslated' }],
   };
 }

@@ -1,11 +1,11 @@
 import { defineCheck, type Gauge, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { clock } from '../node/basics.ts';
 import { isRecent } from '../node/age.ts';
+import { clock } from '../node/basics.ts';
 import { kubeletRuns, mayBeStarting, signsOf } from '../node/cni/agents.ts';
-import { calicoNodenameFile, calicoToken as token } from './facts/calico.ts';
 import { configOf } from '../node/cni/config-in-use.ts';
 import { calicoNode } from '../node/cni/networks.ts';
+import { calicoNodenameFile, calicoToken as token } from './facts/calico.ts';
 
 // calico-node renews the token by half of its life at the latest.
 const OVERDUE = { fraction: 0.1, mostSeconds: 3600 };

@@ -5,13 +5,13 @@ import type { Problem } from '../finding.ts';
 import type { Link } from '../host/net/links.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
-import { sh } from '../shell.ts';
 import { mayBeStarting } from '../node/cni/agents.ts';
-import { annotated, calicoTwins } from './facts/calico.ts';
 import { configOf } from '../node/cni/config-in-use.ts';
+import { calicoNode } from '../node/cni/networks.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
-import { calicoNode } from '../node/cni/networks.ts';
+import { sh } from '../shell.ts';
+import { annotated, calicoTwins } from './facts/calico.ts';
 
 /** Each tunnel's link, and the annotation that holds this node's address on it. */
 const tunnelKeys = {
@@ -71,7 +71,7 @@ function broken(name: string, { text, advice, commands }: Fault, expected: strin
     ],
     remedy: { text: advice, commands },
     explainedBy: [{ check: 'cni.calico-nodename' }, { check: 'cni.agent' }, { check: 'cni.calico-address' }],
-    // Felix mends its links within seconds.
+    // Felix fixes its links within seconds.
     probed: true,
   };
 }

@@ -6,9 +6,9 @@ import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { type AgentSigns, kubeletRuns, logsOf, mayBeStarting, signsOf } from '../node/cni/agents.ts';
 import { agentOf, configInUse, configOf } from '../node/cni/config-in-use.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import { type SubnetEnv, subnetEnv } from '../node/cni/subnet-env.ts';
 import { subnetFileOf } from '../node/cni/networks.ts';
+import { type SubnetEnv, subnetEnv } from '../node/cni/subnet-env.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { PODS_STUCK } from './wording.ts';
 
 /** flanneld's net-conf.json, in the ConfigMap that the kubelet has mounted for its pod. */

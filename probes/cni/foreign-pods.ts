@@ -4,15 +4,16 @@ import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
-import { kubeletPresence } from '../node/installation.ts';
 import { addressPlan, liveAttachments } from '../node/cni/address-plan.ts';
 import { configChoice } from '../node/cni/config-in-use.ts';
 import { cniConfigs, type PodConfig } from '../node/cni/configs.ts';
+import { isStockAddress, stockNetworks } from '../node/cni/networks.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { listedPods } from '../node/pods/local.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
-import { isStockAddress, stockNetworks } from '../node/cni/networks.ts';
-import { moveAway, some } from './wording.ts';
+import { shortList } from '../text.ts';
+import { moveAway } from './wording.ts';
 
 interface Stray {
   name: string;
@@ -61,7 +62,7 @@ function astray(strays: Stray[], config: PodConfig, stockFiles: string[]): Probl
   return {
     subject: config.path,
     severity: 'critical',
-    summary: `${names.length === 1 ? 'A pod has an address' : `${names.length} pods have addresses`} from outside this node's pod network: ${some(names, 3)}`,
+    summary: `${names.length === 1 ? 'A pod has an address' : `${names.length} pods have addresses`} from outside this node's pod network: ${shortList(names, 3)}`,
     impact: ['pods on other nodes cannot reach them, and Services that select them fail'],
     evidence: [
       ...strays.slice(0, 20).map(({ name, address, network }) => ({
@@ -95,7 +96,7 @@ async function stockInCluster(facts: Facts, { path, name }: PodConfig): Promise<
       impact: ['pods here and pods on other nodes cannot reach each other'],
       evidence: [
         { source: path, text: 'is the config in use' },
-        { source: 'other nodes', text: some(others.map((node) => node.name)) },
+        { source: 'other nodes', text: shortList(others.map((node) => node.name)) },
       ],
       remedy: { text: `Install the cluster's CNI on this node, move ${path} away, and recreate the pods.` },
       explainedBy: [{ check: 'cni.missing-plugin' }, { check: 'cni.invalid-config' }],

@@ -3,10 +3,10 @@ import { addressOf, bitsOf, canonical, familyOf, isCidr, networkOf, prefixOf } f
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { CniPlugin } from '../host/cni/config.ts';
-import { kubeletPresence } from '../node/installation.ts';
 import { mayBeStarting } from '../node/cni/agents.ts';
 import { configChoice } from '../node/cni/config-in-use.ts';
-import { type ConfigFile, cniConfigs } from '../node/cni/configs.ts';
+import { cniConfigs, type ConfigFile } from '../node/cni/configs.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { moveAway, NODE_NOT_READY, PODS_STUCK } from './wording.ts';
 
 /** Only these are known to give the keys the types that the Host expects. */

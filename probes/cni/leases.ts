@@ -2,10 +2,11 @@ import { families } from '../address.ts';
 import { defineCheck, type Gauge, skip } from '../check.ts';
 import type { Evidence, Problem, Remedy, Severity } from '../finding.ts';
 import { clock } from '../node/basics.ts';
-import { sh } from '../shell.ts';
 import { addressPlan } from '../node/cni/address-plan.ts';
+import { sh } from '../shell.ts';
+import { shortList } from '../text.ts';
 import { type LeaseUse, leaseUse, maxPods } from './facts/lease-use.ts';
-import { PODS_STUCK, some } from './wording.ts';
+import { PODS_STUCK } from './wording.ts';
 
 const NEARLY_FULL = 0.8;
 const WORTH_TELLING = 0.1;
@@ -44,7 +45,7 @@ function filling(use: LeaseUse, severity: Severity, leaked: number, folder: stri
   if (orphans?.length)
     evidence.push({
       source: 'the runtime',
-      text: `knows no sandbox for ${some(orphans.map(({ address }) => address))}`,
+      text: `knows no sandbox for ${shortList(orphans.map(({ address }) => address))}`,
     });
   const failure = `${PODS_STUCK} with 'no IP addresses available in range set'`;
   const why =

@@ -1,11 +1,11 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletPresence } from '../node/installation.ts';
-import { sh } from '../shell.ts';
 import { kubeletRuns, mayBeStarting } from '../node/cni/agents.ts';
 import { agentOf, configInUse } from '../node/cni/config-in-use.ts';
-import { type PluginFile, pluginFiles } from './facts/plugin-files.ts';
 import { type RuntimeSettings, runtimeSettings } from '../node/cni/runtime-settings.ts';
+import { kubeletPresence } from '../node/installation.ts';
+import { sh } from '../shell.ts';
+import { type PluginFile, pluginFiles } from './facts/plugin-files.ts';
 import { PODS_STUCK } from './wording.ts';
 
 function notFound(missing: PluginFile[], { runtime, pluginDirs, file }: RuntimeSettings): Problem {

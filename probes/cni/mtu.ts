@@ -3,14 +3,14 @@ import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import type { Link } from '../host/net/links.ts';
 import { links } from '../node/basics.ts';
-import { sh } from '../shell.ts';
-import { calicoMtuFile, MTU_FILE } from './facts/calico.ts';
 import { configInUse } from '../node/cni/config-in-use.ts';
-import { type PodNetwork, podNetwork, type Tunnel } from '../node/pods/network.ts';
 import { subnetEnv } from '../node/cni/subnet-env.ts';
+import { type PodNetwork, podNetwork, type Tunnel } from '../node/pods/network.ts';
 import { IPV6_EXTRA } from '../node/pods/tunnels.ts';
+import { sh } from '../shell.ts';
+import { shortList } from '../text.ts';
+import { calicoMtuFile, MTU_FILE } from './facts/calico.ts';
 import { defaultUplink, uplinkTo } from './facts/uplink.ts';
-import { some } from './wording.ts';
 
 const DEFAULT_MTU = 1500;
 const HANGS = 'small requests work, while TLS handshakes and large replies can hang';
@@ -125,7 +125,7 @@ async function judge(facts: Facts, network: PodNetwork, way: Way): Promise<Probl
           ? [
               {
                 source: 'pods',
-                text: some(veths.map(({ name, mtu }) => `${podNames.get(name) ?? name} has MTU ${mtu}`)),
+                text: shortList(veths.map(({ name, mtu }) => `${podNames.get(name) ?? name} has MTU ${mtu}`)),
               },
             ]
           : []),

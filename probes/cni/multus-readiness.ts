@@ -1,10 +1,10 @@
 import { defineCheck, skip } from '../check.ts';
 import { defineFact } from '../facts.ts';
-import { firstExisting } from '../node/installation.ts';
 import { mayBeStarting } from '../node/cni/agents.ts';
 import { agentOf, configInUse } from '../node/cni/config-in-use.ts';
 import { withoutHostMount } from '../node/cni/configs.ts';
 import { multusDaemon } from '../node/cni/networks.ts';
+import { firstExisting } from '../node/installation.ts';
 import { PODS_STUCK } from './wording.ts';
 
 const awaitedFile = defineFact(async (host, facts) => {

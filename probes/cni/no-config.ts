@@ -1,12 +1,12 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
-import { ownNode } from '../node/cluster.ts';
 import { isRecent } from '../node/age.ts';
-import { kubeletPresence } from '../node/installation.ts';
+import { ownNode } from '../node/cluster.ts';
 import { kubeletRuns, mayBeStarting } from '../node/cni/agents.ts';
-import { type Configs, cniConfigs } from '../node/cni/configs.ts';
-import { networkCondition } from '../node/cni/runtime-settings.ts';
+import { cniConfigs, type Configs } from '../node/cni/configs.ts';
 import { networks } from '../node/cni/networks.ts';
+import { networkCondition } from '../node/cni/runtime-settings.ts';
+import { kubeletPresence } from '../node/installation.ts';
 import { NODE_NOT_READY } from './wording.ts';
 
 async function adviceFor(facts: Facts, { settings, elsewhere }: Configs): Promise<string> {

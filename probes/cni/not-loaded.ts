@@ -1,7 +1,7 @@
 import { defineCheck, skip } from '../check.ts';
-import { sh } from '../shell.ts';
 import { cniConfigs } from '../node/cni/configs.ts';
 import { networkCondition } from '../node/cni/runtime-settings.ts';
+import { sh } from '../shell.ts';
 import { NODE_NOT_READY } from './wording.ts';
 
 export const notLoaded = defineCheck({

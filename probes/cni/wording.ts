@@ -11,9 +11,3 @@ export function moveAway(paths: string[]): Pick<Remedy, 'commands' | 'undo'> {
 
 export const PODS_STUCK = 'new pods stay in ContainerCreating';
 export const NODE_NOT_READY = 'the node is NotReady, and no new pod with a network of its own can start';
-
-/** `a, b, c and 4 more` */
-export function some(items: string[], most = 5): string {
-  const rest = items.length - most;
-  return items.slice(0, most).join(', ') + (rest > 0 ? ` and ${rest} more` : '');
-}

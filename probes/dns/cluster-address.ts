@@ -2,14 +2,14 @@ import { addressOf, canonical, contains, familyOf, isAddress } from '../address.
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence } from '../finding.ts';
-import { reconfigure, settingEvidence } from '../node/kubelet/reconfigure.ts';
-import { links, listeners } from '../node/basics.ts';
 import { isRecent } from '../node/age.ts';
+import { links, listeners } from '../node/basics.ts';
+import { reconfigure, settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { kubeletSettings } from '../node/kubelet/settings.ts';
+import { isOwnEnd } from '../node/resolv-conf.ts';
 import { clusterDnsAddresses } from '../node/services/core.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import { clusterLookups, isAnswered } from './facts/lookups.ts';
-import { isOwnEnd } from '../node/resolv-conf.ts';
 
 const LINK_LOCAL = '169.254.0.0/16';
 

@@ -1,7 +1,7 @@
 import type { Area, Outline } from '../check.ts';
+import { kubeletResolvConf } from '../node/resolv-conf.ts';
 import { clusterAddress } from './cluster-address.ts';
 import { dnsmasqUpstream } from './dnsmasq-upstream.ts';
-import { kubeletResolvConf } from '../node/resolv-conf.ts';
 import { lookup } from './lookup.ts';
 import { loopbackResolver } from './loopback-resolver.ts';
 import { nameserverLimit } from './nameserver-limit.ts';

@@ -1,8 +1,8 @@
 import { defineCheck } from '../check.ts';
 import type { Severity } from '../finding.ts';
 import type { ApiPod } from '../host/api/objects.ts';
-import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { ownPods } from '../node/cluster.ts';
+import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { isOwnEnd, kubeletResolvConf, MAX_NAMESERVERS } from '../node/resolv-conf.ts';
 import { useOtherFile } from './other-file.ts';

@@ -1,8 +1,8 @@
 import { familyOf, isAddress } from '../address.ts';
 import { defineCheck } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { kubeletResolvConf, MAX_NAMESERVERS, type ResolvConf } from '../node/resolv-conf.ts';
 
 // A pod may have 32, and the cluster's own take three.

@@ -2,8 +2,8 @@ import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { kubeletSettings } from '../node/kubelet/settings.ts';
-import { sh } from '../shell.ts';
 import { kubeletResolvFile } from '../node/resolv-conf.ts';
+import { sh } from '../shell.ts';
 import { useOtherFile } from './other-file.ts';
 
 export const resolvConf = defineCheck({

@@ -1,12 +1,12 @@
 import { defineCheck, partly } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { tracedFlows } from '../flows/traced.ts';
 import { addressEvidence, describeBlockage, flowLabel } from '../flows/impact.ts';
-import type { MendedBlockage } from '../flows/remedy/unblock.ts';
+import type { RemediedBlockage } from '../flows/remedy/unblock.ts';
+import { tracedFlows } from '../flows/traced.ts';
 
-function problemOf({ cause: { subject, source, text }, failures, mending }: MendedBlockage): Problem[] {
-  if (!mending) return [];
-  const { title, owner, evidence, remedy } = mending;
+function problemOf({ cause: { subject, source, text }, failures, fix }: RemediedBlockage): Problem[] {
+  if (!fix) return [];
+  const { title, owner, evidence, remedy } = fix;
   const { harm, ...described } = describeBlockage(failures);
   const verb = failures.every(({ waiting }) => waiting) ? 'waits behind another fault, and also stops' : 'stops';
   return [

@@ -1,8 +1,8 @@
 import { bitsOf, type Family, familyOf } from '../address.ts';
-import type { LocalPod } from '../node/pods/network.ts';
 import type { Link } from '../host/net/links.ts';
 import type { Route } from '../host/net/routing.ts';
 import { memoized } from '../memoized.ts';
+import type { LocalPod } from '../node/pods/network.ts';
 import type { Model } from '../packet/model.ts';
 
 function routeOf({ address, device }: LocalPod): Route {

@@ -1,21 +1,13 @@
 import { contains } from '../address.ts';
-import type { PodNetwork, RemoteSubnet } from '../node/pods/network.ts';
-import { isCalicoRoute } from '../node/pods/remotes.ts';
 import type { Link } from '../host/net/links.ts';
-import { type Branch, describe } from '../packet/trace/branch.ts';
+import { isCalicoRoute } from '../node/pods/remotes.ts';
+import { isProxyVerdict } from '../node/services/refusals.ts';
 import { routeText } from '../packet/route/text.ts';
 import { chainLabel } from '../packet/rule.ts';
-import { isProxyVerdict } from '../node/services/refusals.ts';
-import type { Flow, FlowCause } from './flow.ts';
+import { type Branch, describe } from '../packet/trace/branch.ts';
+import type { Flow, FlowCause, Topology } from './flow.ts';
 
 const DNAT_PRIORITY = -100;
-
-/** What tells a right way out from a wrong one. */
-export interface Ground {
-  network: PodNetwork;
-  links: Link[];
-  remoteOf: (address: string) => RemoteSubnet | undefined;
-}
 
 function causeOfVerdict({ decidedBy, packet }: Branch): FlowCause {
   const found = { ...describe(decidedBy), destination: packet.dst, device: packet.out };
@@ -23,7 +15,8 @@ function causeOfVerdict({ decidedBy, packet }: Branch): FlowCause {
     case 'rule':
       return {
         ...found,
-        kind: isProxyVerdict(found) ? 'proxy' : 'rule',
+        kind: isProxyVerdict(decidedBy.rule) ? 'proxy' : 'rule',
+        rule: decidedBy.rule,
         subject: `${chainLabel(decidedBy.rule)}: ${found.text}`,
       };
     case 'policy':
@@ -44,7 +37,11 @@ function isUntranslated({ to }: Flow, { rewrites, verdict, fate, base }: Branch)
   return base !== undefined && (['forward', 'postrouting'].includes(base.hook) || base.priority > DNAT_PRIORITY);
 }
 
-function leadsAstray({ network, links, remoteOf }: Ground, { packet: { dst, out }, fate, route }: Branch): boolean {
+function leadsAstray(
+  links: Link[],
+  { network, remoteOf }: Topology,
+  { packet: { dst, out }, fate, route }: Branch,
+): boolean {
   if (fate !== 'left') return false;
   const pod = network.pods.find(({ address }) => address === dst);
   if (pod) return out !== pod.device && out !== pod.port;
@@ -58,15 +55,21 @@ function leadsAstray({ network, links, remoteOf }: Ground, { packet: { dst, out 
   return !isEmptyPodBridge && links.some(({ name, carrier }) => name === out && !carrier);
 }
 
-/** Why this branch of a flow's request or reply does not arrive, if it does not. */
-export function causeOf(ground: Ground, flow: Flow, leg: 'request' | 'reply', branch: Branch): FlowCause | undefined {
+/** Returns why this branch of a flow's request or reply does not arrive, or `undefined` if it does. */
+export function causeOf(
+  links: Link[],
+  topology: Topology,
+  flow: Flow,
+  leg: 'request' | 'reply',
+  branch: Branch,
+): FlowCause | undefined {
   const { dst: destination, out: device } = branch.packet;
   const decided = branch.verdict === 'accept' ? undefined : causeOfVerdict(branch);
   if (leg === 'request' && decided?.kind !== 'proxy' && isUntranslated(flow, branch)) {
     const text = `no rule translates ${destination} to an endpoint`;
     return { kind: 'untranslated', subject: destination, source: 'Service rules', text, destination, device };
   }
-  if (decided || !leadsAstray(ground, branch)) return decided;
+  if (decided || !leadsAstray(links, topology, branch)) return decided;
   const text = branch.route ? routeText(branch.route) : `${destination} dev ${device ?? 'unknown'}`;
   return { kind: 'wrong-interface', subject: text, source: 'route', text, destination, device };
 }

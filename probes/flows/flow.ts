@@ -1,14 +1,18 @@
 import type { Evidence } from '../finding.ts';
-import type { Decider } from '../packet/trace/branch.ts';
+import type { PodNetwork } from '../node/pods/network.ts';
+import type { RemoteSubnet } from '../node/pods/remotes.ts';
+import type { Rule } from '../packet/rule.ts';
+import type { Branch } from '../packet/trace/branch.ts';
+import { rangeFinder } from '../range-finder.ts';
 
 interface Purpose {
   /** Completes "… stops". */
   harm: string;
-  /** The cluster limps on without it. */
+  /** The cluster still works without it, but not fully. */
   minor?: boolean;
 }
 
-/** Every kind of flow, the most telling first. */
+/** Every kind of flow, the most important first. */
 export const purposes = {
   'pod-api': { harm: 'pods from reaching the API server' },
   kubelet: { harm: 'the control plane from reaching the kubelet' },
@@ -65,6 +69,8 @@ export interface FlowCause extends Evidence {
   kind: 'rule' | 'policy' | 'sysctl' | 'route' | 'wrong-interface' | 'untranslated' | 'proxy';
   /** Names the cause, with no position or counter. */
   subject: string;
+  /** The rule that decided, if one did. */
+  rule?: Rule;
   /** The path below /proc/sys. */
   sysctl?: string;
   /** Where the packet was going, after NAT. */
@@ -73,8 +79,10 @@ export interface FlowCause extends Evidence {
   device?: string;
 }
 
+/** One way in which a flow fails. */
 export interface Failure {
   flow: Flow;
+  cause: FlowCause;
   leg: 'request' | 'reply';
   /** What the caller sees, such as `no route to host`. */
   error: string;
@@ -82,10 +90,9 @@ export interface Failure {
   partial: boolean;
   /** Something else stops the flow first. This cause is next. */
   waiting: boolean;
-  path: Evidence[];
-  decidedBy: Decider;
-  /** The interface that the lost packet came in on. */
-  arrival: string;
+  request: Branch;
+  /** The branch that is lost: the request, or one of its reply's. */
+  lost: Branch;
 }
 
 /** One cause, with every flow that it breaks. */
@@ -100,4 +107,24 @@ export interface FlowResult {
   status: 'passes' | 'fails' | 'mixed' | 'unknown' | 'policy';
   /** Why it, or what lies behind its first fault, could not be decided. */
   unknown?: string;
+}
+
+/** How a flow fares in one model. */
+export interface Judgement extends FlowResult {
+  failures: Failure[];
+  /** For each round trip that passes, the interfaces that it crosses. */
+  crossings: (string | undefined)[][];
+}
+
+/** The same flow with each pod that could carry it, the best first. */
+export type Choices = Flow[];
+
+/** Where pods are, which tells a right way out from a wrong one. */
+export interface Topology {
+  network: PodNetwork;
+  remoteOf: (address: string) => RemoteSubnet | undefined;
+}
+
+export function topologyOf(network: PodNetwork): Topology {
+  return { network, remoteOf: rangeFinder(network.remotes, ({ subnet }) => subnet) };
 }

@@ -1,5 +1,6 @@
 import { withPort } from '../address.ts';
 import type { Evidence, Severity } from '../finding.ts';
+import type { Step } from '../packet/trace/branch.ts';
 import { type End, type Failure, type Flow, purposeOf, purposes } from './flow.ts';
 
 /** `pod → 10.96.0.1:443/tcp` */
@@ -20,6 +21,15 @@ export function addressEvidence(failures: Failure[]): Evidence {
   const ends = failures.flatMap(({ flow }) => [flow.from, flow.to]);
   const distinct = ends.filter((end, index) => ends.findIndex(({ address }) => address === end.address) === index);
   return { source: 'traced addresses', text: distinct.map(label).join(', ') };
+}
+
+export function stepEvidence({ source, text, effect }: Step, prefix = ''): Evidence {
+  return { source: prefix + source, text: effect ? `${text}  (${effect})` : text };
+}
+
+function pathOf({ request, lost }: Failure): Evidence[] {
+  const reply = lost === request ? [] : lost.steps;
+  return [...request.steps.map((step) => stepEvidence(step)), ...reply.map((step) => stepEvidence(step, 'reply: '))];
 }
 
 export interface Harm {
@@ -44,6 +54,6 @@ export function describeBlockage(failures: Failure[]): Harm {
     severity: first && grave(first) ? 'critical' : 'warning',
     harm: first?.partial ? `${harm}, some of the time` : harm,
     impact: [...new Set(sorted.map(impactOf))],
-    path: first?.path ?? [],
+    path: first ? pathOf(first) : [],
   };
 }

@@ -1,5 +1,5 @@
-import type { Branch, Decider } from '../packet/trace/branch.ts';
 import type { Rule } from '../packet/rule.ts';
+import type { Branch, Decider } from '../packet/trace/branch.ts';
 
 /** The per-workload chains of each NetworkPolicy engine. Calico's nftables mode puts `filter-` before its names. */
 const workloadChains = [

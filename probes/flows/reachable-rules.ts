@@ -1,6 +1,7 @@
 import { type Family, familyOf, isLoopback } from '../address.ts';
 import type { Model } from '../packet/model.ts';
-import type { Hook, Rule, Selector, Table } from '../packet/rule.ts';
+import type { Hook } from '../packet/packet.ts';
+import type { Rule, Selector, Table } from '../packet/rule.ts';
 
 /** A rule, with what a packet must look like to meet it and the jumps that lead to it. */
 interface Reached {

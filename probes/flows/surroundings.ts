@@ -11,25 +11,20 @@ import {
   networkOf,
   spanOf,
 } from '../address.ts';
-import {
-  type LocalPod,
-  type PodNetwork,
-  podNetwork,
-  type RemoteSubnet,
-  type Tunnel,
-} from '../node/pods/network.ts';
-import { otherNodes } from '../node/pods/remotes.ts';
 import { defineFact, type Facts } from '../facts.ts';
 import type { Host } from '../host/host.ts';
 import type { Link } from '../host/net/links.ts';
+import { namedAddresses, remoteApiServer } from '../node/addresses.ts';
 import { links } from '../node/basics.ts';
-import { nodePage, ownNode } from '../node/cluster.ts';
+import { nodePage } from '../node/cluster.ts';
 import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { packetModel } from '../node/packet-model.ts';
-import { routeTo } from '../packet/route/query.ts';
+import { type LocalPod, type PodNetwork, podNetwork, type RemoteSubnet, type Tunnel } from '../node/pods/network.ts';
+import { podRangeFinder, proxyRanges } from '../node/pods/ranges.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
+import { routeTo } from '../packet/route/query.ts';
 import type { End } from './flow.ts';
-import { podRangeFinder } from '../node/pods/range-of.ts';
 
 /** The addresses of one family between which the node's flows run. */
 export interface Surroundings {
@@ -80,34 +75,23 @@ export function traceablePods({ pods, plugins }: PodNetwork): LocalPod[] {
 
 async function readApiServers(facts: Facts, family: Family): Promise<Surroundings['apiServers']> {
   const endpoints = (await facts.get(apiServerAddresses)).flatMap((service) => service.endpoints);
-  const { server = '' } = await facts.get(kubeletSettings);
   // The kubelet's URL may name a load balancer, from which no connection ever comes.
-  if (endpoints.length === 0 && URL.canParse(server)) {
-    const { hostname, port } = new URL(server);
-    const address = hostname.replace(/[[\]]/g, '');
-    if (isAddress(address) && !isLoopback(address))
-      endpoints.push({ address, port: Number(port || 443), origin: 'kubelet' });
-  }
+  if (endpoints.length === 0)
+    endpoints.push(...(await remoteApiServer(facts)).map((it) => ({ ...it, origin: 'kubelet' as const })));
   return endpoints
     .filter(({ address }) => familyOf(address) === family)
     .map(({ address, port, origin }) => ({ address: canonical(address), port, observed: origin !== 'kubelet' }));
 }
 
-/** What the node is told its address is, else the one that it would send from, as the kubelet chooses. */
+/** Returns the address that is named as the node's. Without one, it returns the source of its route, as the kubelet does. */
 async function readNodeAddress(
   facts: Facts,
   family: Family,
   toward: string[],
   network: PodNetwork,
 ): Promise<End | undefined> {
-  const [all, model, kubelet] = await Promise.all([
-    facts.get(links),
-    facts.get(packetModel),
-    facts.get(kubeletSettings),
-  ]);
-  const registered = (await facts.ifKnown(ownNode))?.internalIps ?? [];
-  const told = unique([facts.settings.nodeIp ?? '', ...registered, ...kubelet.nodeIps], family);
-  const address = told.find((it) => holderOf(all, it));
+  const [all, model, named] = await Promise.all([facts.get(links), facts.get(packetModel), facts.get(namedAddresses)]);
+  const address = named.find((it) => familyOf(it.address) === family && holderOf(all, it.address))?.address;
   if (address !== undefined) return { name: 'node', address, observed: true };
 
   const podDevices = new Set([network.bridgeName, ...network.pods.map(({ device }) => device)]);
@@ -174,7 +158,6 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
   const dns = (await facts.get(clusterDnsAddresses)).flatMap(({ endpoints }) =>
     endpoints.map(({ address }) => address),
   );
-  const proxyRanges = (await facts.get(apiServerAddresses)).flatMap(({ clusterCidr }) => clusterCidr ?? []);
   const others = (addresses: string[]): string[] => unique(addresses, family).filter((address) => !local.has(address));
   const peers = others(await readPeers(facts, network));
   const tunnels = network.tunnels
@@ -193,7 +176,7 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
       lan,
       local,
       apiServers,
-      podRangeOf: podRangeFinder(network, proxyRanges, lan),
+      podRangeOf: podRangeFinder(network, await facts.get(proxyRanges), lan),
       peers,
       tunnels: await Promise.all(tunnels),
       pods: pods.map(({ address, observed, device, port }) => ({

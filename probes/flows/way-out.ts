@@ -1,8 +1,8 @@
 import type { Facts } from '../facts.ts';
 import type { Evidence } from '../finding.ts';
 import { packetModel } from '../node/packet-model.ts';
-import { describe } from '../packet/trace/branch.ts';
 import { routeTo } from '../packet/route/query.ts';
+import { describe } from '../packet/trace/branch.ts';
 import { trace, traceReply } from '../packet/trace/trace.ts';
 
 /** What on this node stops a probe of its own, or the answer: `clear` for nothing, `unknown` where it cannot be traced. */

@@ -1,19 +1,15 @@
 import type { ApiSource } from './api/source.ts';
 import type { CertificateSource } from './certificates.ts';
 import type { CniFileSource } from './cni/source.ts';
-import type { DialSource } from './net/dial.ts';
+import type { RuntimeSource } from './cri/source.ts';
 import type { FileSource } from './files.ts';
 import type { FirewallFileSource } from './firewall-files.ts';
 import type { IdentitySource } from './identity.ts';
-import type { KernelSource } from './net/kernel.ts';
 import type { KubeProxySource } from './kube-proxy.ts';
 import type { KubeletFileSource } from './kubelet-files.ts';
-import type { LinkSource } from './net/links.ts';
-import type { NetfilterSource } from './net/netfilter/source.ts';
+import type { DialSource } from './net/dial.ts';
+import type { NamespaceSource, NetworkSource } from './net/source.ts';
 import type { ProcessSource } from './processes.ts';
-import type { RoutingSource } from './net/routing.ts';
-import type { RuntimeSource } from './cri/source.ts';
-import type { SocketSource } from './net/sockets.ts';
 
 /**
  * Everything that can be asked of a node during one cycle.
@@ -28,15 +24,12 @@ export type Host = ApiSource &
   FileSource &
   FirewallFileSource &
   IdentitySource &
-  KernelSource &
   KubeletFileSource &
   KubeProxySource &
-  LinkSource &
-  NetfilterSource &
+  NamespaceSource &
+  NetworkSource &
   ProcessSource &
-  RoutingSource &
-  RuntimeSource &
-  SocketSource;
+  RuntimeSource;
 
 /** A single pass samples its counters in a `baseline` round, shortly before the `main` one. */
 export type Round = 'baseline' | 'main';

@@ -1,6 +1,6 @@
-import { hostname, machine, release } from 'node:os';
-import { within } from './io/clock.ts';
+import { hostname, machine, release, uptime } from 'node:os';
 import type { Hardware } from './hardware.ts';
+import { within } from './io/clock.ts';
 import type { Cycle } from './source.ts';
 
 export interface Identity extends Hardware {
@@ -11,7 +11,14 @@ export interface Identity extends Hardware {
   architecture: string;
 }
 
+export interface Clock {
+  /** Milliseconds since 1970, as are all times that the Host returns. */
+  now: number;
+  bootedAt: number;
+}
+
 export interface IdentitySource {
+  clock(): Promise<Clock>;
   identity(): Promise<Identity>;
 }
 
@@ -30,6 +37,7 @@ async function loadHardware(): Promise<Hardware> {
 
 export function identitySource({ disk }: Cycle): IdentitySource {
   return {
+    clock: () => Promise.resolve({ now: Date.now(), bootedAt: Math.round(Date.now() - uptime() * 1000) }),
     async identity() {
       hardware ??= within(5, 'reading the hardware', loadHardware()).catch(() => ({}));
       // systeminformation's osInfo would describe the agent's image, and can wait on DNS.

@@ -1,4 +1,5 @@
 import type { Host } from './host.ts';
+import type { NetworkSource } from './net/source.ts';
 
 export type Interceptor = (method: string, args: unknown[]) => Promise<unknown>;
 
@@ -11,6 +12,7 @@ export function hostFrom(answer: Interceptor): Host {
   return new Proxy({}, { get: method }) as Host;
 }
 
-export async function callHost(host: Host, method: string, args: unknown[]): Promise<unknown> {
-  return (host[method as keyof Host] as (...args: unknown[]) => Promise<unknown>)(...args);
+/** The network of another namespace, such as a pod's. `netns` is the path of its file on the node. */
+export function namespaceOf(host: Host, netns: string): NetworkSource {
+  return hostFrom((method, args) => host.inNamespace(netns, method, ...args));
 }

@@ -1,11 +1,12 @@
 import { get } from 'node:http';
 import type { Family } from '../address.ts';
 import { codeOf, messageOf } from '../errors.ts';
+import { readAtMost } from './io/body.ts';
 import type { Cycle } from './source.ts';
 
 const TIMEOUT_SECONDS = 4;
 // Where k3s embeds kube-proxy, the page also holds the API server's metrics.
-const MAX_BODY_BYTES = 32 * 2 ** 20;
+const MAX_BODY_MIB = 32;
 const LOG_TAIL_BYTES = 64 * 1024;
 
 /** How kube-proxy's writing of rules fares. */
@@ -45,13 +46,9 @@ async function ask(cycle: AbortSignal, port: number, path: string): Promise<Answ
   try {
     return await new Promise<Answer>((resolve, reject) => {
       const options = { host: '127.0.0.1', port, path, agent: false, signal: AbortSignal.any([cycle, timeout]) };
-      const request = get(options, (response) => {
-        let body = '';
-        response.setEncoding('latin1').on('data', (chunk: string) => {
-          body += chunk;
-          if (body.length > MAX_BODY_BYTES) request.destroy(new Error('the answer is too long'));
-        });
-        response.on('end', () => resolve({ status: response.statusCode, body })).on('error', reject);
+      get(options, (response) => {
+        const answer = (body: Buffer): Answer => ({ status: response.statusCode, body: body.toString('latin1') });
+        resolve(readAtMost(response, MAX_BODY_MIB).then(answer));
       }).on('error', reject);
     });
   } catch (cause) {

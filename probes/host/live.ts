@@ -3,22 +3,19 @@ import { ApiClient } from './api/client.ts';
 import { apiSource } from './api/source.ts';
 import { certificateSource } from './certificates.ts';
 import { cniFileSource } from './cni/source.ts';
-import { dialSource } from './net/dial.ts';
-import { Disk } from './io/disk.ts';
+import { runtimeSource } from './cri/source.ts';
 import { fileSource } from './files.ts';
 import { firewallFileSource } from './firewall-files.ts';
 import type { Host, Machine } from './host.ts';
 import { identitySource } from './identity.ts';
-import { callHost, hostFrom } from './intercept.ts';
-import { kernelSource } from './net/kernel.ts';
+import { hostFrom } from './intercept.ts';
+import { callHost } from './io/call.ts';
+import { Disk } from './io/disk.ts';
 import { kubeProxySource } from './kube-proxy.ts';
 import { kubeletFileSource } from './kubelet-files.ts';
-import { linkSource } from './net/links.ts';
-import { netfilterSource } from './net/netfilter/source.ts';
+import { dialSource } from './net/dial.ts';
+import { networkSource } from './net/source.ts';
 import { processSource } from './processes.ts';
-import { routingSource } from './net/routing.ts';
-import { runtimeSource } from './cri/source.ts';
-import { socketSource } from './net/sockets.ts';
 import type { Cycle, LiveOptions } from './source.ts';
 
 /** No call outlasts the signal, whatever its source is stuck on. */
@@ -41,8 +38,7 @@ function bounded(host: Host, signal: AbortSignal): Host {
 export function liveMachine(options: LiveOptions, client = new ApiClient()): Machine {
   // These keep something from one cycle to the next.
   const api = apiSource(client);
-  const netfilter = netfilterSource();
-  const routing = routingSource();
+  const network = networkSource();
   const runtime = runtimeSource();
   const cniFiles = cniFileSource();
   const dial = dialSource();
@@ -60,15 +56,11 @@ export function liveMachine(options: LiveOptions, client = new ApiClient()): Mac
         ...fileSource(cycle),
         ...firewallFiles(cycle),
         ...identitySource(cycle),
-        ...kernelSource(cycle),
         ...kubeletFileSource(cycle),
         ...kubeProxySource(cycle),
-        ...linkSource(cycle),
-        ...netfilter(cycle),
+        ...network(cycle),
         ...processSource(cycle),
-        ...routing(cycle),
         ...runtime(cycle),
-        ...socketSource(cycle),
       };
       return bounded(host, signal);
     },

@@ -11,6 +11,8 @@ export interface Cycle {
   options: LiveOptions;
   /** Aborts when the cycle ends or passes its deadline. */
   signal: AbortSignal;
+  /** The file of the network namespace that is read. Without it, that is the agent's own. */
+  netns?: string;
   /** The node's files. */
   disk: Disk;
   /** The agent's own files. */

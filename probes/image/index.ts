@@ -1,9 +1,9 @@
 import type { Area } from '../check.ts';
+import { runtime, runtimeStatus } from '../node/runtime.ts';
 import { architecture } from './architecture.ts';
 import { damagedLayer } from './damaged-layer.ts';
 import { entrypoint } from './entrypoint.ts';
 import { nonRoot } from './non-root.ts';
-import { runtime, runtimeStatus } from '../node/runtime.ts';
 import { user } from './user.ts';
 
 export const image: Area = {

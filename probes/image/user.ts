@@ -1,6 +1,7 @@
 import { defineCheck, type Outcome } from '../check.ts';
 import type { Evidence, Problem, Severity } from '../finding.ts';
 import type { AccountLookup } from '../host/images/accounts.ts';
+import { graces, isWithin } from '../node/age.ts';
 import { clock } from '../node/basics.ts';
 import { imageUses, suspects, type Uses } from './facts/uses.ts';
 import { workloads } from './facts/workloads.ts';
@@ -8,8 +9,6 @@ import { isNumeric, splitUser, type Use, valueOf } from './use.ts';
 import { judgeAll } from './verdicts.ts';
 
 const MAX_ID = 2 ** 31 - 1;
-// Until then a pod with no container is most likely still pulling its image.
-const PULL_GRACE_MS = 60_000;
 
 const parts = {
   user: { file: '/etc/passwd', containerd: 'no users found', others: 'no matching entries in passwd file' },
@@ -168,7 +167,9 @@ export const user = defineCheck({
   async run(facts) {
     const { uses, failures } = await facts.get(imageUses);
     const { now } = await facts.get(clock);
-    const waitedLong = (await facts.get(workloads)).bare.some(({ createdAt }) => now - createdAt > PULL_GRACE_MS);
+    const waitedLong = (await facts.get(workloads)).bare.some(
+      ({ createdAt }) => !isWithin(graces.imagePull, now, createdAt),
+    );
     const unused = (await facts.get(suspects)).map((use) => ({ ...use, untried: !waitedLong }));
     return judgeUsers({ uses: [...uses, ...unused], failures });
   },

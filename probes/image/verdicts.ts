@@ -2,6 +2,7 @@ import { type Outcome, partly } from '../check.ts';
 import { type Evidence, type Problem, severities } from '../finding.ts';
 import type { Step } from '../host/images/launch.ts';
 import { cpuOf } from '../node/cpus.ts';
+import { firstOf } from '../text.ts';
 import type { Uses } from './facts/uses.ts';
 import type { Reading, Use } from './use.ts';
 
@@ -15,11 +16,10 @@ function merge(problems: Problem[]): Problem[] {
     bySubject.set(problem.subject, [...(bySubject.get(problem.subject) ?? []), problem]);
   return [...bySubject.values()].flatMap((group) => {
     const impact = [...new Set(group.flatMap((it) => it.impact))];
-    const more = impact.length > MAX_LINES ? [`and ${impact.length - MAX_LINES} more`] : [];
     const evidence = new Map(group.flatMap((it) => it.evidence).map((it) => [JSON.stringify(it), it]));
     return group.slice(0, 1).map((worst) => ({
       ...worst,
-      impact: [...impact.slice(0, MAX_LINES), ...more],
+      impact: firstOf(impact, MAX_LINES),
       evidence: [...evidence.values()].slice(0, MAX_LINES),
     }));
   });

@@ -3,10 +3,10 @@ import { defineCheck, partly } from '../check.ts';
 import { Absent, messageOf } from '../errors.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence } from '../finding.ts';
+import { wayOut } from '../flows/way-out.ts';
+import { apiServerEndpoint } from '../node/addresses.ts';
 import { links, listeners } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
-import { apiServerEndpoint } from './facts/endpoint.ts';
-import { wayOut } from '../flows/way-out.ts';
 
 /** What on this node keeps it from that address, if anything can be seen to. */
 async function localCause(

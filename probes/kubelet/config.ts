@@ -1,7 +1,7 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
-import { kubeletConfigFiles } from '../node/kubelet/settings.ts';
 import { kubeletPresence } from '../node/installation.ts';
+import { kubeletConfigFiles } from '../node/kubelet/settings.ts';
 
 export const config = defineCheck({
   id: 'kubelet.config',

@@ -1,6 +1,6 @@
 import type { Area, Gauge, Outline } from '../check.ts';
-import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { distribution } from '../node/installation.ts';
+import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { apiServer } from './api-server.ts';
 import { clientCertificate } from './client-certificate.ts';
 import { config } from './config.ts';

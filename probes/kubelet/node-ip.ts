@@ -3,8 +3,8 @@ import { defineCheck, partly, skip } from '../check.ts';
 import { Absent, messageOf } from '../errors.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem, Severity } from '../finding.ts';
+import { advertisedAddress, apiServerEndpoint } from '../node/addresses.ts';
 import { links } from '../node/basics.ts';
-import { advertisedAddress, apiServerEndpoint } from './facts/endpoint.ts';
 import { namesakes } from './facts/namesakes.ts';
 
 // What the NAT adapter of VirtualBox and QEMU, and that of Lima, give to every guest.

@@ -1,8 +1,8 @@
 import { withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { isConclusive, type PeerProbe, peerProbes } from './facts/peer-probes.ts';
 import { wayOut, wayOutEvidence } from '../flows/way-out.ts';
+import { isConclusive, type PeerProbe, peerProbes } from './facts/peer-probes.ts';
 
 const probeEvidence = ({ name, address, port, failure = '' }: PeerProbe): Evidence => ({
   source: `${name} at ${withPort(address, port)}`,

@@ -1,14 +1,13 @@
 import { defineCheck, skip } from '../check.ts';
+import { graces, isWithin } from '../node/age.ts';
 import { clock } from '../node/basics.ts';
 import { nodeName } from '../node/cluster.ts';
+import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { kubeletSettings } from '../node/kubelet/settings.ts';
 import { sh } from '../shell.ts';
 import { joinedAt, servingCertificate } from './facts/certificates.ts';
 import { selfProbe } from './facts/endpoint.ts';
-import { settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { lapseOf } from './validity.ts';
-
-const GRACE_SECONDS = 300;
 
 export const pendingCertificate = defineCheck({
   id: 'kubelet.pending-certificate',
@@ -31,7 +30,7 @@ export const pendingCertificate = defineCheck({
     const lapse = certificate && lapseOf(certificate, now);
     if (served || (!refused && certificate && lapse?.state !== 'expired')) return [];
 
-    const starting = !certificate && now - (await facts.get(joinedAt)) < GRACE_SECONDS * 1000;
+    const starting = !certificate && isWithin(graces.certificateApproval, now, await facts.get(joinedAt));
     const severity = refused ? 'critical' : 'warning';
     const requests = 'kubectl get csr --field-selector spec.signerName=kubernetes.io/kubelet-serving';
     return [

@@ -4,7 +4,7 @@ import type { Remedy } from '../finding.ts';
 import { clock } from '../node/basics.ts';
 import { distribution } from '../node/installation.ts';
 import { sh } from '../shell.ts';
-import { type ServingCertificate, servingCertificate as inUse } from './facts/certificates.ts';
+import { servingCertificate as inUse, type ServingCertificate } from './facts/certificates.ts';
 import { lapseOf, SET_THE_CLOCK, validityEvidence } from './validity.ts';
 
 // The kubelet names the authority that it makes for itself after the host and the time.

@@ -4,8 +4,8 @@ import { defineFact, type Fact } from '../facts.ts';
 import type { ApiEndpointSlice, ApiNode, ApiService } from '../host/api/objects.ts';
 import type { Host } from '../host/host.ts';
 import { identity } from './basics.ts';
-import { kubeletSettings } from './kubelet/settings.ts';
 import { kubeletPresence } from './installation.ts';
+import { kubeletSettings } from './kubelet/settings.ts';
 
 const PEERS = 3;
 

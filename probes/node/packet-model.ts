@@ -1,6 +1,6 @@
 import type { Outline } from '../check.ts';
 import { defineFact } from '../facts.ts';
-import { modelOf } from '../packet/model.ts';
+import { modelOf } from '../packet/load.ts';
 import { firewallLines } from '../packet/outline.ts';
 import { links } from './basics.ts';
 

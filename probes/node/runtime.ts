@@ -2,8 +2,8 @@ import { Absent } from '../errors.ts';
 import { defineFact } from '../facts.ts';
 import type { ListedSandbox, SandboxNetwork } from '../host/cri/objects.ts';
 import { distributions } from './distributions.ts';
-import { kubeletSettings } from './kubelet/settings.ts';
 import { distribution, kubeletPresence } from './installation.ts';
+import { kubeletSettings } from './kubelet/settings.ts';
 
 export interface Runtime {
   /** `containerd`, `cri-o`, or `docker` for cri-dockerd. */

@@ -39,7 +39,7 @@ function acceptingRule(chain: ChainId, accept: Acceptance): Rule {
   );
   const address = accept.src ?? accept.dst;
   // An inet table sees both families.
-  if (address !== undefined) rule.statements.unshift(({ flight }) => flight.family === familyOf(address));
+  if (address !== undefined) rule.statements.unshift(({ packet }) => packet.family === familyOf(address));
   return { ...rule, text: rule.text.replace('CHAIN', () => chain.chain) };
 }
 

@@ -2,8 +2,8 @@ import { stripVTControlCharacters } from 'node:util';
 import type { Family } from '../address.ts';
 import { BadInput } from '../errors.ts';
 import { iptablesTablesIn } from './iptables/file.ts';
-import { nftTablesIn } from './nft/file.ts';
 import type { Model } from './model.ts';
+import { nftTablesIn } from './nft/file.ts';
 import { nftFamilyOf, type Table } from './rule.ts';
 
 /** Output that people save, and that does not hold enough to trace. */
@@ -27,8 +27,7 @@ function refuse(text: string): never {
 
 /** A model of the saved rules of one family, and what a reader of its traces should know. Throws `BadInput`. */
 export function modelOfFile(content: string, family: Family): { model: Model; notes: string[] } {
-  // A UTF-16 file without its byte order mark reads as text with NULs between the letters.
-  const text = stripVTControlCharacters(content.replace(/[\0\ufeff]/g, ''))
+  const text = stripVTControlCharacters(content.replaceAll('\ufeff', ''))
     .replace(/\r*\n|\r/g, '\n')
     .replaceAll('\u00a0', ' ');
   const wanted = nftFamilyOf(family);

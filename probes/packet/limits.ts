@@ -1,4 +1,4 @@
-/** Each is far above what a real node needs. Past one, the tracer refuses instead of running out of time or memory. */
+/** Each limit is far above what a real node needs. Past one, the tracer stops before it runs out of time or memory. */
 export const limits = {
   jumpDepth: 256,
   branches: 10_000,

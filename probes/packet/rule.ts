@@ -1,11 +1,9 @@
 import type { Family } from '../address.ts';
+import type { Endpoint, Hook, SetElement } from './packet.ts';
 import type { Statement } from './statement.ts';
 
 /** Plain `iptables` is a saved file that does not say which backend wrote it. */
 export type Store = 'iptables-legacy' | 'iptables-nft' | 'iptables' | 'nftables';
-
-export const hooks = ['ingress', 'prerouting', 'input', 'forward', 'output', 'postrouting'] as const;
-export type Hook = (typeof hooks)[number];
 
 export interface TableId {
   store: Store;
@@ -40,11 +38,6 @@ export interface Selector {
   out?: string;
 }
 
-export interface Endpoint {
-  address: string;
-  port?: number;
-}
-
 export interface Rule extends ChainId {
   /** From 1, as iptables counts. A rule that an edit inserted has 0, and moves no other. */
   position: number;
@@ -59,6 +52,12 @@ export interface Rule extends ChainId {
   /** The addresses that it names as the target of a DNAT, also in an inline map. */
   dnat: Endpoint[];
   selector: Selector;
+  /** The source range that it leaves out, as in `! -s 10.244.0.0/16`. */
+  exceptSource?: string;
+  /** It reads or writes the packet's mark. */
+  usesMark?: boolean;
+  /** It keeps conntrack away from the packet. */
+  untracks?: boolean;
   /** The nftables sets and maps, or the ipsets, that it names. */
   sets: string[];
   /** It picks at random among this many outcomes. */
@@ -66,22 +65,11 @@ export interface Rule extends ChainId {
   statements: Statement[];
 }
 
-/** An element of an nftables set or map, as nft's JSON has it, and in nft's syntax. */
-export interface SetElement {
-  key: unknown;
-  value?: unknown;
-  /** `['10.96.0.1', 'tcp', '443']` */
-  keyParts: string[];
-  /** `goto service-…`, `drop`, `10.0.0.1 . 80` */
-  valueText?: string;
-  comment?: string;
-}
-
 export interface Table extends TableId {
   baseChains: BaseChain[];
   /** Rejects when the chain cannot be read, and gives `undefined` when there is none of that name. */
   rules(chain: string): Promise<Rule[] | undefined>;
-  /** Gives `undefined` when there is no such set or map. */
+  /** Returns `undefined` when there is no such set or map. */
   elements(set: string): Promise<SetElement[] | undefined>;
   /** Missing for a table so large that it is read chain by chain. */
   chainNames?: string[];
@@ -112,6 +100,10 @@ export function ruleLabel(rule: Rule): string {
 
 export function sameTable(a: TableId, b: TableId): boolean {
   return a.store === b.store && a.family === b.family && a.table === b.table;
+}
+
+export function sameRule(a: Rule, b: Rule): boolean {
+  return a.position === b.position && a.chain === b.chain && sameTable(a, b);
 }
 
 /** Looks up a name that came from outside, and so could be `constructor`. */

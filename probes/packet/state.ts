@@ -1,5 +1,5 @@
 import { type Family, fromNumber } from '../address.ts';
-import type { Packet, Rewrite } from './trace/branch.ts';
+import type { Packet, Rewrite } from './packet.ts';
 
 export interface Tuple {
   src: bigint;
@@ -9,7 +9,7 @@ export interface Tuple {
 }
 
 /** A packet on its way: all that a rule or a route can depend on. A missing port or mark is unknown. */
-export interface Flight extends Tuple {
+export interface PacketState extends Tuple {
   family: Family;
   protocol: number;
   reply: boolean;
@@ -78,40 +78,52 @@ export function hasPorts(protocol: number): boolean {
   return [TCP, 17, 33, 132, 136].includes(protocol);
 }
 
-export function isTracked({ state }: Flight): boolean {
+export function isTracked({ state }: PacketState): boolean {
   return state === 'new' || state === 'established';
 }
 
-export function isOnLoopback(flight: Flight, side: 'src' | 'dst'): boolean {
-  return flight.family === 'ipv4' ? flight[side] >> 24n === 127n : flight[side] === 1n;
+export function isOnLoopback(packet: PacketState, side: 'src' | 'dst'): boolean {
+  return packet.family === 'ipv4' ? packet[side] >> 24n === 127n : packet[side] === 1n;
 }
 
 export function reversed({ src, dst, sport, dport }: Tuple): Tuple {
   return { src: dst, dst: src, sport: dport, dport: sport };
 }
 
-/** Conntrack's tuple for one direction of the flight's connection. */
-export function tupleOf(flight: Flight, direction: 'original' | 'reply'): Tuple {
-  return direction === 'original' ? flight.original : reversed(flight.translated ?? flight);
+/** Conntrack's tuple for one direction of the packet's connection. */
+export function tupleOf(packet: PacketState, direction: 'original' | 'reply'): Tuple {
+  return direction === 'original' ? packet.original : reversed(packet.translated ?? packet);
 }
 
 /** Conntrack marks a connection as translated only when the NAT changed something. */
-export function isTranslated(flight: Flight, kind: Rewrite['kind']): boolean {
-  const [before, after] = [flight.original, flight.translated ?? flight];
+export function isTranslated(packet: PacketState, kind: Rewrite['kind']): boolean {
+  const [before, after] = [packet.original, packet.translated ?? packet];
   if (kind === 'dnat') return before.dst !== after.dst || before.dport !== after.dport;
   return before.src !== after.src || before.sport !== after.sport;
 }
 
-export function packetOf(flight: Flight): Packet {
-  const { family, sport, dport, inPort, out } = flight;
-  const [src, dst] = [fromNumber(flight.src, family), fromNumber(flight.dst, family)];
-  const outPort = flight.bridge === 'crossing' ? flight.outPort : undefined;
-  const details = Object.entries({ sport, dport, in: flight.in, inPort, out, outPort });
+export function packetOf(packet: PacketState): Packet {
+  const { family, sport, dport, inPort, out } = packet;
+  const [src, dst] = [fromNumber(packet.src, family), fromNumber(packet.dst, family)];
+  const outPort = packet.bridge === 'crossing' ? packet.outPort : undefined;
+  const details = Object.entries({ sport, dport, in: packet.in, inPort, out, outPort });
   const known = Object.fromEntries(details.filter(([, value]) => value !== undefined));
-  return { src, dst, protocol: protocolName(flight.protocol), ...known };
+  return { src, dst, protocol: protocolName(packet.protocol), ...known };
 }
 
-/** Two flights of one trace with the same key fare alike from here on. */
-export function keyOf({ src, dst, sport, dport, out, bridge, mark, reroute, state, ctMark, rewrites }: Flight): string {
+/** Two packets of one trace that have the same key are treated alike from here on. */
+export function keyOf({
+  src,
+  dst,
+  sport,
+  dport,
+  out,
+  bridge,
+  mark,
+  reroute,
+  state,
+  ctMark,
+  rewrites,
+}: PacketState): string {
   return [src, dst, sport, dport, out, bridge, mark, reroute?.mark, state, ctMark, rewrites.length].join();
 }

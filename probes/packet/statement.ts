@@ -1,11 +1,47 @@
-import type { Flight } from './state.ts';
-import type { IpSet } from './iptables/ipset.ts';
-import type { Network } from './route/network.ts';
-import type { Hook, SetElement } from './rule.ts';
+import type { Family } from '../address.ts';
+import type { NextHop } from '../host/net/routing.ts';
+import type { Hook, SetElement } from './packet.ts';
+import type { PacketState } from './state.ts';
+
+export interface Range {
+  first: bigint;
+  last: bigint;
+}
+
+/** A string is an interface's name, where a last `*` stands for any ending, or a symbol. */
+export type Pattern = Range | string | Pattern[];
+
+export interface IpSet {
+  /** `['ip', 'port']` for hash:ip,port. */
+  dimensions: string[];
+  /** Missing for a set of ports or of sets. */
+  family: Family | undefined;
+  /** The most specific first, as the kernel tries them. */
+  entries: { parts: Pattern[]; nomatch: boolean }[];
+  /** For list:set: the names of its members, and the members once they are read. */
+  memberNames: string[];
+  members: (IpSet | undefined)[];
+}
+
+export type Side = 'src' | 'dst';
+
+/** What rules ask about the node's addresses and routes. */
+export interface Network {
+  /** `local`, `unicast`, `broadcast`, `multicast`… With a device, only that one's addresses are local. */
+  addressType(view: View, side: Side, device?: string): string | Unknown;
+  /** The route toward one of the packet's addresses, from the other. */
+  routeToward(
+    view: View,
+    side: Side,
+    options: { mark: boolean; in?: string },
+  ): { type: string; hops: NextHop[] } | Unknown;
+  /** The address that MASQUERADE or REDIRECT puts in. */
+  natAddress(packet: PacketState, kind: 'masquerade' | 'redirect'): bigint | undefined;
+}
 
 /** What a rule can look at. */
 export interface View {
-  flight: Flight;
+  packet: PacketState;
   hook: Hook;
   network: Network;
   /** Which of the rule's random outcomes is being followed. */
@@ -25,14 +61,14 @@ export type Action =
   | { kind: 'lost'; why: string };
 
 /** `true` goes on to the rule's next statement, `false` to the next rule. */
-export type Outcome = boolean | Action;
+export type Answer = boolean | Action;
 
 /** What cannot be known. The tracer follows each of its outcomes. */
 export class Unknown {
   readonly why: string;
-  readonly outcomes: Outcome[];
+  readonly outcomes: Answer[];
 
-  constructor(why: string, outcomes: Outcome[] = [true, false]) {
+  constructor(why: string, outcomes: Answer[] = [true, false]) {
     this.why = why;
     this.outcomes = outcomes;
   }
@@ -42,12 +78,12 @@ export type Truth = boolean | Unknown;
 export type Test = (view: View) => Truth;
 
 /** One match or action of a rule, of any store. */
-export type Statement = (view: View) => Outcome | Unknown;
+export type Statement = (view: View) => Answer | Unknown;
 
 export const always: Test = () => true;
 export const never: Test = () => false;
 
-export function unknown(why: string, outcomes?: Outcome[]): () => Unknown {
+export function unknown(why: string, outcomes?: Answer[]): () => Unknown {
   const result = new Unknown(why, outcomes);
   return () => result;
 }

@@ -1,18 +1,10 @@
 import { isAddress, isCidr, spanOf } from '../address.ts';
-import { type Flight, hasPorts, isTracked, isTranslated, protocolNumber, TCP, type Tuple } from './state.ts';
-import { every, some, type Truth, Unknown, type View } from './statement.ts';
+import { hasPorts, isTracked, isTranslated, type PacketState, protocolNumber, TCP, type Tuple } from './state.ts';
+import { every, type Pattern, type Range, some, type Truth, Unknown, type View } from './statement.ts';
 
 /** `undefined`: the packet has no such field. A list is a concatenation. */
 export type Value = bigint | string | Unknown | undefined | Value[];
 export type Expression = (view: View) => Value;
-
-export interface Range {
-  first: bigint;
-  last: bigint;
-}
-
-/** A string is an interface's name, where a last `*` stands for any ending, or a symbol. */
-export type Pattern = Range | string | Pattern[];
 
 const stateBits = { invalid: 1n, established: 2n, related: 4n, new: 8n, untracked: 64n };
 const statusBits = { expected: 1n, 'seen-reply': 2n, assured: 4n, confirmed: 8n, snat: 16n, dnat: 32n, dying: 512n };
@@ -29,7 +21,7 @@ export function only(value: bigint | number): Range {
   return { first: BigInt(value), last: BigInt(value) };
 }
 
-/** Gives `undefined` for what is neither an address nor a CIDR. */
+/** Returns `undefined` for what is neither an address nor a CIDR. */
 export function addressRange(text: string): Range | undefined {
   // A large node's Service chain holds ten thousand of these, and ipaddr.js takes ten times as long.
   const [, a, b, c, d] = /^(\d{1,3})\.(\d{1,3})\.(\d{1,3})\.(\d{1,3})(?:\/32)?$/.exec(text)?.map(Number) ?? [];
@@ -63,43 +55,43 @@ export function isMissing(value: Value): boolean {
   return Array.isArray(value) ? value.some(isMissing) : value === undefined;
 }
 
-export function portOf(flight: Flight, side: 'sport' | 'dport', tuple: Tuple = flight): Value {
-  if (!hasPorts(flight.protocol)) return undefined;
+export function portOf(packet: PacketState, side: 'sport' | 'dport', tuple: Tuple = packet): Value {
+  if (!hasPorts(packet.protocol)) return undefined;
   const port = tuple[side];
   return port === undefined ? new Unknown('no port was given') : BigInt(port);
 }
 
 const unknownMark = new Unknown('an earlier rule set a mark that cannot be known');
 
-function status(flight: Flight): bigint {
+function status(packet: PacketState): bigint {
   const bits: [boolean | undefined, bigint][] = [
-    [isTranslated(flight, 'snat'), statusBits.snat],
-    [isTranslated(flight, 'dnat'), statusBits.dnat],
-    [flight.state === 'established', statusBits['seen-reply'] | statusBits.confirmed],
-    [flight.looped, statusBits.confirmed],
+    [isTranslated(packet, 'snat'), statusBits.snat],
+    [isTranslated(packet, 'dnat'), statusBits.dnat],
+    [packet.state === 'established', statusBits['seen-reply'] | statusBits.confirmed],
+    [packet.looped, statusBits.confirmed],
   ];
   return bits.reduce((all, [set, bit]) => (set ? all | bit : all), 0n);
 }
 
 /** The fields that iptables and nftables both read. */
 export const fields = {
-  src: ({ flight }) => flight.src,
-  dst: ({ flight }) => flight.dst,
-  protocol: ({ flight }) => BigInt(flight.protocol),
-  sport: ({ flight }) => portOf(flight, 'sport'),
-  dport: ({ flight }) => portOf(flight, 'dport'),
+  src: ({ packet }) => packet.src,
+  dst: ({ packet }) => packet.dst,
+  protocol: ({ packet }) => BigInt(packet.protocol),
+  sport: ({ packet }) => portOf(packet, 'sport'),
+  dport: ({ packet }) => portOf(packet, 'dport'),
   // A bridge passes no input interface to the postrouting hook.
-  in: ({ flight, hook }) => (hook === 'postrouting' && flight.bridge === 'crossing' ? '' : (flight.in ?? '')),
-  out: ({ flight, hook }) => (['forward', 'output', 'postrouting'].includes(hook) ? (flight.out ?? unknownOut) : ''),
-  mark: ({ flight }) => flight.mark ?? unknownMark,
-  ctMark: ({ flight }) => (isTracked(flight) ? (flight.ctMark ?? unknownMark) : undefined),
-  ctState: ({ flight }) => stateBits[flight.state === 'unseen' ? 'invalid' : flight.state],
-  ctStatus: ({ flight }) => (isTracked(flight) ? status(flight) : undefined),
-  tcpFlags: ({ flight }) => (flight.protocol === TCP ? tcpBits.syn | (flight.reply ? tcpBits.ack : 0n) : undefined),
-  icmpType: ({ flight }) => (flight.reply ? 'echo-reply' : 'echo-request'),
+  in: ({ packet, hook }) => (hook === 'postrouting' && packet.bridge === 'crossing' ? '' : (packet.in ?? '')),
+  out: ({ packet, hook }) => (['forward', 'output', 'postrouting'].includes(hook) ? (packet.out ?? unknownOut) : ''),
+  mark: ({ packet }) => packet.mark ?? unknownMark,
+  ctMark: ({ packet }) => (isTracked(packet) ? (packet.ctMark ?? unknownMark) : undefined),
+  ctState: ({ packet }) => stateBits[packet.state === 'unseen' ? 'invalid' : packet.state],
+  ctStatus: ({ packet }) => (isTracked(packet) ? status(packet) : undefined),
+  tcpFlags: ({ packet }) => (packet.protocol === TCP ? tcpBits.syn | (packet.reply ? tcpBits.ack : 0n) : undefined),
+  icmpType: ({ packet }) => (packet.reply ? 'echo-reply' : 'echo-request'),
 } satisfies Record<string, Expression>;
 
-/** Arithmetic that passes on an operand which is missing or unknown. */
+/** Applies an operation to two values. If one is missing or unknown, so is the result. */
 export function combine(left: Value, right: Value, operation: (left: bigint, right: bigint) => bigint): Value {
   if (typeof left === 'bigint' && typeof right === 'bigint') return operation(left, right);
   if (left === undefined || right === undefined) return undefined;

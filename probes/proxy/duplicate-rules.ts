@@ -1,9 +1,9 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
+import { ruleEvidence } from '../flows/remedy/rule-commands.ts';
 import { chainLabel, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
 import { repeatedRules, type Repeats } from './facts/repeated-rules.ts';
-import { ruleEvidence } from '../flows/remedy/rule-commands.ts';
 
 const PILE = 50;
 const GROWTH = 10;
@@ -25,7 +25,7 @@ function removal({ worst, surplus }: Repeats): string {
 function adviceFor({ worst }: Repeats): string {
   return worst.store === 'nftables'
     ? 'Something loads its rules again without removing the old ones: have it replace its own table.'
-    : 'They come back until their writer is mended. The usual cause is an iptables whose -C misses a rule that is ' +
+    : 'They come back until their writer is fixed. The usual cause is an iptables whose -C misses a rule that is ' +
         'there, as in some builds of 1.8: upgrade it, or on k3s set prefer-bundled-bin.';
 }
 

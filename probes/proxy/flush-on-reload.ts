@@ -1,9 +1,9 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import { kubeletPresence } from '../node/installation.ts';
+import { serviceRules } from '../node/services/rules.ts';
 import { hostPortRules } from './facts/host-port-rules.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
-import { serviceRules } from '../node/services/rules.ts';
 
 export const flushOnReload = defineCheck({
   id: 'proxy.flush-on-reload',

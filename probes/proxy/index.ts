@@ -1,9 +1,9 @@
 import { withPort } from '../address.ts';
 import type { Area } from '../check.ts';
-import { duplicateRules } from './duplicate-rules.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { serviceRules } from '../node/services/rules.ts';
+import { duplicateRules } from './duplicate-rules.ts';
 import { flushOnReload } from './flush-on-reload.ts';
 import { missingHostPort } from './missing-host-port.ts';
 import { noEndpoints } from './no-endpoints.ts';

@@ -1,15 +1,15 @@
 import { defineCheck, skip } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { kubeletPresence } from '../node/installation.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { runtime } from '../node/runtime.ts';
+import { iptablesTables, jumpsInto, ruleTables } from '../node/services/tables.ts';
 import { type Table, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
 import { type HostPortPod, hostPortPods } from './facts/host-port-pods.ts';
 import { clash, hostPortRules } from './facts/host-port-rules.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
-import { iptablesTables, jumpsInto, ruleTables } from '../node/services/tables.ts';
 
 /** These networks leave hostPorts to the portmap plugin. */
 const needPortmap = ['bridge', 'ptp', 'flannel', 'calico', 'canal', 'weave', 'kube-router', 'aws', 'azure'];

@@ -1,15 +1,15 @@
 import { withPort } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
+import { describeBlockage } from '../flows/impact.ts';
+import { blockagesOf, flowsOf, tracedFlows } from '../flows/traced.ts';
+import { isRecent } from '../node/age.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { API_SERVICE, apiServerAddresses, clusterDnsAddresses, samePort } from '../node/services/core.ts';
-import { blockagesOf, flowsOf, tracedFlows } from '../flows/traced.ts';
-import { describeBlockage } from '../flows/impact.ts';
-import { isRecent } from '../node/age.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
+import { isNoEndpointsRule } from '../node/services/refusals.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import type { ServicePort } from '../node/services/set.ts';
-import { isNoEndpointsRule } from '../node/services/refusals.ts';
 
 const proxyCauses = ['proxy.stale-endpoints', 'proxy.sync'];
 // The Service's pods may be unready because they run on this node, and it is broken.
@@ -27,7 +27,7 @@ export const noEndpoints = defineCheck({
   title: 'The API and DNS Services have endpoints',
   about:
     'kube-proxy refuses connections to a Service with no ready endpoint. Its REJECT rule looks like a firewall fault, ' +
-    "but only tells the truth: the Service's pods need mending, and the rule goes when one is ready. This check " +
+    "but only tells the truth: the Service's pods need fixing, and the rule goes when one is ready. This check " +
     "covers the `kubernetes` and DNS Services, and those in the configuration's own flows.",
   quietOn: [
     'any other Service that has no endpoints',
@@ -40,7 +40,7 @@ export const noEndpoints = defineCheck({
     if ((await facts.get(serviceProxy)).kind !== 'kube-proxy') return skip('kube-proxy is not in use');
     const [{ live }, traced] = await Promise.all([facts.get(serviceRules), facts.get(tracedFlows)]);
     const failures = blockagesOf(traced, 'proxy')
-      .filter(({ cause }) => isNoEndpointsRule(cause))
+      .filter(({ cause }) => isNoEndpointsRule(cause.rule))
       .flatMap((blockage) => blockage.failures);
     const answered = flowsOf(traced, 'dns').some(({ status }) => status === 'passes') && live?.mode !== 'ipvs';
     const needed = [

@@ -2,14 +2,14 @@ import { withPort } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
-import type { Rule, Store } from '../packet/rule.ts';
+import { deleteCommand, restoreCommands, ruleEvidence } from '../flows/remedy/rule-commands.ts';
 import { apiServerAddresses, clusterDnsAddresses, samePort } from '../node/services/core.ts';
 import { reportedMode } from '../node/services/kube-proxy.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { hintedStores, serviceRules } from '../node/services/rules.ts';
 import type { ServicePort, ServiceSet } from '../node/services/set.ts';
 import { jumpsInto, ruleTables } from '../node/services/tables.ts';
-import { deleteCommand, restoreCommands, ruleEvidence } from '../flows/remedy/rule-commands.ts';
+import type { Rule, Store } from '../packet/rule.ts';
 
 interface Writer {
   name: string;

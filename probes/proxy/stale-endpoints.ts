@@ -1,14 +1,13 @@
 import { defineCheck, skip } from '../check.ts';
-import { some } from '../cni/wording.ts';
+import { graces, isWithin } from '../node/age.ts';
 import { clock } from '../node/basics.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { endpointDrift, type PortDrift } from './facts/endpoint-drift.ts';
 import { kubeProxyRestart } from '../node/services/kube-proxy.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
+import { shortList } from '../text.ts';
+import { endpointDrift, type PortDrift } from './facts/endpoint-drift.ts';
 
-const LAG_MS = 30_000;
-
-const listed = (endpoints: string[]): string => some(endpoints) || 'none';
+const listed = (endpoints: string[]): string => shortList(endpoints) || 'none';
 
 function impactOf({ target, inRules, gone, lacking }: PortDrift): string {
   if (inRules.length === 0) return `${target} is refused, though it has ready endpoints`;
@@ -36,7 +35,9 @@ export const staleEndpoints = defineCheck({
     const proxy = await facts.get(serviceProxy);
     if (proxy.kind !== 'kube-proxy') return skip('kube-proxy is not in use');
     const { now } = await facts.get(clock);
-    const drifts = (await facts.get(endpointDrift)).filter(({ changedAt }) => Math.abs(now - changedAt) > LAG_MS);
+    const drifts = (await facts.get(endpointDrift)).filter(
+      ({ changedAt }) => !isWithin(graces.endpointChange, now, changedAt),
+    );
     if (drifts.length === 0) return [];
     const ports = drifts.flatMap((drift) => drift.ports);
     return [

@@ -1,14 +1,14 @@
 import { withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
-import { observedPods } from '../node/pods/local.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
+import { deleteCommand, restoreCommands, ruleEvidence } from '../flows/remedy/rule-commands.ts';
 import { listeners } from '../node/basics.ts';
 import { ownPods } from '../node/cluster.ts';
+import { observedPods } from '../node/pods/local.ts';
 import { sh } from '../shell.ts';
 import { sandboxRuns } from './facts/host-port-pods.ts';
 import { clash, hostPortRules, type Mapping } from './facts/host-port-rules.ts';
-import { deleteCommand, restoreCommands, ruleEvidence } from '../flows/remedy/rule-commands.ts';
 
 /** No answer where nothing on the node tells. */
 async function isLive(facts: Facts, { sandbox, target }: Mapping): Promise<boolean | undefined> {

@@ -1,14 +1,12 @@
 import { familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { kubeletRuns } from '../node/cni/agents.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem, Remedy } from '../finding.ts';
+import { graces, isRecent, isWithin } from '../node/age.ts';
 import { clock } from '../node/basics.ts';
-import { isRecent } from '../node/age.ts';
+import { kubeletRuns } from '../node/cni/agents.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { sh } from '../shell.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
-import { missingModules, moduleNamedIn } from './facts/extensions.ts';
 import {
   kubeProxyEmbedded,
   kubeProxyError,
@@ -18,9 +16,9 @@ import {
 } from '../node/services/kube-proxy.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { serviceRules } from '../node/services/rules.ts';
+import { sh } from '../shell.ts';
+import { missingModules, moduleNamedIn } from './facts/extensions.ts';
 import { kubeProxySyncs, type Sync } from './facts/syncs.ts';
-
-const PATIENCE_MS = 120_000;
 
 interface Trouble {
   state: 'failing' | 'stalled' | 'waiting' | 'stopped';
@@ -42,7 +40,7 @@ function troubleOf(sync: Sync, unhealthy: boolean, now: number): Trouble[] {
   const evidence = { source: `kube-proxy's metrics${family ? ` for ${family}` : ''}`, text };
   // One failed partial sync is routine: a full one follows.
   if (syncedAt === undefined ? failures > 0 : failuresSince > 1) return [{ state: 'failing', evidence }];
-  const stalled = queuedAt > (syncedAt ?? 0) && (unhealthy || now - queuedAt > PATIENCE_MS);
+  const stalled = queuedAt > (syncedAt ?? 0) && (unhealthy || !isWithin(graces.proxySync, now, queuedAt));
   return stalled ? [{ state: failures > 0 ? 'failing' : 'stalled', evidence }] : [];
 }
 
@@ -66,7 +64,7 @@ async function troubleWhileRunning(facts: Facts, hasRules: boolean): Promise<Tro
   );
   if (trouble || metrics.syncs.some(({ syncedAt }) => syncedAt !== undefined)) return trouble;
   // After a restart the old rules serve on, and a large cluster's first sync takes a while.
-  if (hasRules && now - (metrics.startedAt ?? now) < PATIENCE_MS) return undefined;
+  if (hasRules && isWithin(graces.proxySync, now, metrics.startedAt ?? now)) return undefined;
   const text = `started: ${time(metrics.startedAt)}; last sync: never`;
   return { state: 'waiting', evidence: { source: "kube-proxy's metrics", text } };
 }

@@ -1,23 +1,23 @@
 import { familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { kubeletRuns } from '../node/cni/agents.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import { networks } from '../node/cni/networks.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
-import { blockagesOf, tracedFlows } from '../flows/traced.ts';
 import type { Blockage } from '../flows/flow.ts';
 import { describeBlockage } from '../flows/impact.ts';
+import { blockagesOf, tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
-import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
-import { sh } from '../shell.ts';
+import { kubeletRuns } from '../node/cni/agents.ts';
+import { networks } from '../node/cni/networks.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
 import { kubeProxyRestart } from '../node/services/kube-proxy.ts';
-import { ruleFlushers } from './facts/rule-flushers.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
+import { isNoEndpointsRule } from '../node/services/refusals.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import { jumpsInto } from '../node/services/tables.ts';
-import { isNoEndpointsRule } from '../node/services/refusals.ts';
+import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
+import { sh } from '../shell.ts';
+import { ruleFlushers } from './facts/rule-flushers.ts';
 
 type Diagnosis = Pick<Problem, 'subject' | 'evidence' | 'remedy' | 'explainedBy'> & {
   /** Completed by ", which stops pods from …". */
@@ -86,9 +86,10 @@ async function bypassed(facts: Facts, { cause, failures }: Blockage): Promise<Di
     };
   }
   const skipping = failures
-    .flatMap(({ path }) => path)
+    .flatMap(({ request }) => request.steps)
     .find(
-      ({ source, text }) => /\bnotrack\b/i.test(text) || (/\bnat\//.test(source) && /-j (ACCEPT|RETURN)\b/.test(text)),
+      ({ rule }) =>
+        rule?.untracks === true || (rule?.table === 'nat' && ['ACCEPT', 'RETURN'].includes(rule.target ?? '')),
     );
   if (skipping) {
     return {
@@ -145,7 +146,7 @@ export const untranslated = defineCheck({
   symptoms: ['dial tcp …:443: i/o timeout', 'dial tcp …:443: connect: network is unreachable'],
   async run(facts) {
     const traced = await facts.get(tracedFlows);
-    const refused = blockagesOf(traced, 'proxy').filter(({ cause }) => !isNoEndpointsRule(cause));
+    const refused = blockagesOf(traced, 'proxy').filter(({ cause }) => !isNoEndpointsRule(cause.rule));
     const blockages = [...blockagesOf(traced, 'untranslated'), ...refused];
     if (blockages.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
 

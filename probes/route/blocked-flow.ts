@@ -1,13 +1,13 @@
 import { contains, familyOf } from '../address.ts';
 import { defineCheck } from '../check.ts';
-import { type PodNetwork, podNetwork } from '../node/pods/network.ts';
 import type { Facts } from '../facts.ts';
 import type { Cause, Problem } from '../finding.ts';
-import { blockagesOf, tracedFlows } from '../flows/traced.ts';
 import type { Blockage } from '../flows/flow.ts';
 import { addressEvidence, describeBlockage } from '../flows/impact.ts';
-import { diagnose, type Diagnosis, type Stuck } from './diagnosis.ts';
+import { blockagesOf, tracedFlows } from '../flows/traced.ts';
+import { type PodNetwork, podNetwork } from '../node/pods/network.ts';
 import { podRanges } from '../node/pods/ranges.ts';
+import { diagnose, type Diagnosis, type Stuck } from './diagnosis.ts';
 
 function stuckOf({ pods, remotes }: PodNetwork, { cause, failures: [failure] }: Blockage): Stuck {
   const { destination: dst } = cause;

@@ -1,14 +1,14 @@
 import { contains, familyOf, networkOf, prefixOf } from '../address.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import { isCalicoRoute } from '../node/pods/remotes.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import type { Blockage } from '../flows/flow.ts';
 import type { Route } from '../host/net/routing.ts';
 import { links } from '../node/basics.ts';
 import { packetModel } from '../node/packet-model.ts';
-import { routeText, routingRuleText } from '../packet/route/text.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { isCalicoRoute } from '../node/pods/remotes.ts';
 import { type RouteAnswer, routeTo } from '../packet/route/query.ts';
+import { routeText, routingRuleText } from '../packet/route/text.ts';
 import { sh } from '../shell.ts';
 
 export interface Diagnosis extends Pick<Problem, 'subject' | 'remedy'> {
@@ -80,7 +80,7 @@ async function missingRoute(facts: Facts, { dst, behind, ip }: Stuck, found: Rou
     return { subject: `route to ${remote}`, fault: `The lack of a route to ${remote}`, remedy: { text } };
   }
   if (found.route) {
-    const text = `Add a route to ${dst}${behind ? ` on ${behind}` : ''}, or mend whatever should have added it.`;
+    const text = `Add a route to ${dst}${behind ? ` on ${behind}` : ''}, or fix whatever should have added it.`;
     return {
       subject: `route to ${dst}`,
       fault: `The route "${found.text}", which does not lead to ${dst},`,
@@ -122,22 +122,22 @@ export async function diagnose(facts: Facts, stuck: Stuck, cause: Blockage['caus
   }
   // Calico's blackhole for its own block only catches what a pod's missing route lets through.
   const ownBlock = route && isCalicoRoute(route) && subnets.includes(route.dst);
-  // Deleting the node's way out, or the way to some pods, would break more than it mends.
+  // Deleting the node's way out, or the way to some pods, would break more than it fixes.
   const podSubnets = [...subnets, ...remotes.map(({ subnet }) => subnet)];
   const needed = route?.type === 'unicast' && (prefixOf(route.dst) === 0 || podSubnets.includes(route.dst));
-  const mends = route && !ownBlock && !needed && leadsThere(await without(facts, stuck, { route }), stuck);
+  const fixes = route && !ownBlock && !needed && leadsThere(await without(facts, stuck, { route }), stuck);
   // The kernel's route to a link's own network may be the one that the operator is logged in by.
   const inUse = (await facts.get(links)).some(({ name, carrier }) => name === found.device && carrier);
-  if (mends && route.protocol === 'kernel' && inUse) {
+  if (fixes && route.protocol === 'kernel' && inUse) {
     const network = `${route.dst} on ${found.device ?? ''}`;
     const text = `Give ${found.device ?? ''} a network that does not overlap the cluster's, or remove its address if nothing uses it.`;
     return { subject: routeText(route), fault: `The network ${network}, which holds ${dst},`, remedy: { text } };
   }
-  if (route && (mends || (route.type !== 'unicast' && !ownBlock))) {
+  if (route && (fixes || (route.type !== 'unicast' && !ownBlock))) {
     return {
       subject: routeText(route),
       fault: `The route "${routeText(route)}"`,
-      remedy: mends
+      remedy: fixes
         ? {
             text: `Delete that route. ${ORIGIN}`,
             commands: [sh`${ip} route del ${routeWords(route)}`],

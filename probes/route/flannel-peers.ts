@@ -1,8 +1,8 @@
 import { defineCheck, partly, skip } from '../check.ts';
 import { defineFact, type Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { nodePage } from '../node/cluster.ts';
 import { isRecent } from '../node/age.ts';
+import { nodePage } from '../node/cluster.ts';
 import { distribution } from '../node/installation.ts';
 import { sh } from '../shell.ts';
 import { flannelGaps } from './facts/flannel-gaps.ts';

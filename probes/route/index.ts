@@ -1,6 +1,6 @@
 import type { Area, Outline } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
 import { packetModel } from '../node/packet-model.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { routingLines } from '../packet/outline.ts';
 import { blockedFlow } from './blocked-flow.ts';
 import { flannelPeers } from './flannel-peers.ts';

@@ -1,14 +1,14 @@
 import { contains, familyOf, isAddress, overlaps } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import { networks } from '../node/cni/networks.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
+import { networks } from '../node/cni/networks.ts';
 import { packetModel } from '../node/packet-model.ts';
+import { podNetwork } from '../node/pods/network.ts';
+import { podRanges } from '../node/pods/ranges.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { trace } from '../packet/trace/trace.ts';
 import { type HostAddress, hostAddresses } from './facts/host-addresses.ts';
-import { podRanges } from '../node/pods/ranges.ts';
 
 const MAX_JUDGED = 8;
 

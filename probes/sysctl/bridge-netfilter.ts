@@ -1,14 +1,14 @@
 import { defineCheck, skip } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import { tracedFlows } from '../flows/traced.ts';
 import { describeBlockage } from '../flows/impact.ts';
+import { tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { advise, placeOf } from '../node/sysctl/change.ts';
-import { bridgeCalls, bridgeModuleLine, isBridgeModuleLoaded, LOAD_AT_BOOT } from './facts/bridge.ts';
-import { liveSysctls } from '../node/sysctl/live.ts';
-import { failuresBy } from './failures.ts';
 import { bridgeCallPaths } from '../node/sysctl/key.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { bridgeCalls, bridgeModuleLine, isBridgeModuleLoaded, LOAD_AT_BOOT } from './facts/bridge.ts';
+import { failuresBy } from './failures.ts';
 
 export const bridgeNetfilter = defineCheck({
   id: 'sysctl.bridge-netfilter',

@@ -1,9 +1,10 @@
 import { defineCheck, skip } from '../check.ts';
 import { hostProcesses } from '../node/basics.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
 import { nodePorts } from '../node/services/node-ports.ts';
 import { advise, atBoot } from '../node/sysctl/change.ts';
 import { liveSysctls } from '../node/sysctl/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { shortList } from '../text.ts';
 
 const RANGE = 'net/ipv4/ip_local_port_range';
 const RESERVED = 'net/ipv4/ip_local_reserved_ports';
@@ -45,7 +46,7 @@ export const ephemeralPorts = defineCheck({
     const whole = named?.[1] ?? USUAL_NODE_PORTS;
     const outside = exposed.filter((port) => !holds(whole, port));
     const needed = [reserved, outside.length < exposed.length && whole, ...outside].filter(Boolean).join(',');
-    const listed = `${exposed.slice(0, 10).join(', ')}${exposed.length > 10 ? ` and ${exposed.length - 10} more` : ''}`;
+    const listed = shortList(exposed.map(String), 10);
     const why = `these NodePorts are in use: ${listed}`;
     const { evidence, remedy } = await advise(facts, [{ path: RESERVED, live: reserved, needed, why }]);
     return [

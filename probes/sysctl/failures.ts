@@ -1,5 +1,5 @@
-import { blockagesOf, type TracedFlows } from '../flows/traced.ts';
 import type { Failure } from '../flows/flow.ts';
+import { blockagesOf, type TracedFlows } from '../flows/traced.ts';
 
 /** The traced flows that a sysctl stops, by its path, for the paths that match. */
 export function failuresBy(traced: TracedFlows | undefined, pattern: RegExp): Map<string, Failure[]> {

@@ -1,16 +1,16 @@
 import { defineCheck } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
-import { tracedFlows } from '../flows/traced.ts';
 import { describeBlockage } from '../flows/impact.ts';
+import { tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { advise, type Change } from '../node/sysctl/change.ts';
+import { deviceOf, forwardingPaths, interfacePath } from '../node/sysctl/key.ts';
 import { liveSysctls } from '../node/sysctl/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
 import { type Forwarding, podForwarding } from './facts/pod-traffic.ts';
 import { failuresBy } from './failures.ts';
-import { deviceOf, forwardingPaths, interfacePath } from '../node/sysctl/key.ts';
 
 // IPv4 asks the interface that a packet arrives on. IPv6 asks `all`, and since Linux 6.17 also this switch.
 const switchOf = {

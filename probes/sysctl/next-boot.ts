@@ -3,12 +3,12 @@ import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { processes } from '../node/basics.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
-import { aliasesOf, atBoot, gives, liveEvidence, persist, placeOf } from '../node/sysctl/change.ts';
 import { type Assignment, bootSysctls } from '../node/sysctl/boot.ts';
+import { aliasesOf, atBoot, gives, liveEvidence, persist, placeOf } from '../node/sysctl/change.ts';
+import { deviceOf } from '../node/sysctl/key.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
 import { bridgeModuleLine, isBridgeModuleLoaded, LOAD_AT_BOOT } from './facts/bridge.ts';
 import { metNeeds, type Need, nodeInstallers } from './facts/needs.ts';
-import { deviceOf } from '../node/sysctl/key.ts';
 
 const runningOf = async (facts: Facts, programs: string[]): Promise<string | undefined> =>
   (await facts.get(processes)).find(({ program }) => programs.includes(program))?.program;

@@ -1,11 +1,11 @@
 import type { Outline } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import { links } from '../node/basics.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
-import { aliasesOf } from '../node/sysctl/change.ts';
 import { bootSysctls } from '../node/sysctl/boot.ts';
-import { liveSysctls } from '../node/sysctl/live.ts';
+import { aliasesOf } from '../node/sysctl/change.ts';
 import { bridgeCallPaths, forwardingPaths, interfacePath } from '../node/sysctl/key.ts';
+import { liveSysctls } from '../node/sysctl/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
 
 const general = [
   ...Object.values(forwardingPaths),

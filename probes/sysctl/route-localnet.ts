@@ -1,11 +1,12 @@
+import { isLoopback } from '../address.ts';
 import { defineCheck } from '../check.ts';
-import { podNetwork } from '../node/pods/network.ts';
+import { describeBlockage, stepEvidence } from '../flows/impact.ts';
 import { tracedFlows } from '../flows/traced.ts';
-import { describeBlockage } from '../flows/impact.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { advise } from '../node/sysctl/change.ts';
-import { failuresBy } from './failures.ts';
 import { deviceOf, interfacePath } from '../node/sysctl/key.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
+import { failuresBy } from './failures.ts';
 
 export const routeLocalnet = defineCheck({
   id: 'sysctl.route-localnet',
@@ -40,8 +41,10 @@ export const routeLocalnet = defineCheck({
       facts,
       paths.map((path) => ({ path, live: '0', needed: '1', why })),
     );
-    const redirects = failures.flatMap(({ path }) => path.filter(({ text }) => /dnat.* 127\./i.test(text)));
-    const rules = new Map(redirects.map(({ source, text }) => [source, { source, text }]));
+    const redirects = failures
+      .flatMap(({ request }) => request.steps)
+      .filter(({ rule }) => rule?.dnat.some(({ address }) => isLoopback(address)));
+    const rules = new Map(redirects.map((step) => [step.source, stepEvidence(step)]));
     const { severity, impact, path } = describeBlockage(failures);
     return [
       {

@@ -1,19 +1,21 @@
 import { defineCheck, partly } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { tracedFlows } from '../flows/traced.ts';
 import type { Failure } from '../flows/flow.ts';
 import { describeBlockage } from '../flows/impact.ts';
+import { tracedFlows } from '../flows/traced.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { sysctlName } from '../packet/trace/branch.ts';
 import { advise, atBoot, type Change, persist } from '../node/sysctl/change.ts';
+import { interfacePath } from '../node/sysctl/key.ts';
 import { liveSysctls } from '../node/sysctl/live.ts';
+import { sysctlName } from '../packet/trace/branch.ts';
 import { reversePathDrops, unroutedCiliumLinks } from './facts/pod-traffic.ts';
 import { failuresBy } from './failures.ts';
-import { interfacePath } from '../node/sysctl/key.ts';
 
 const pathFor = (device: string): string => interfacePath(device, 'rp_filter');
-const dropsWhenLoose = ({ decidedBy }: Failure): boolean => decidedBy.kind === 'sysctl' && decidedBy.needed === '0';
+const arrivalOf = ({ lost }: Failure): string => lost.packet.in ?? 'lo';
+const dropsWhenLoose = ({ lost: { decidedBy } }: Failure): boolean =>
+  decidedBy.kind === 'sysctl' && decidedBy.needed === '0';
 
 /** The changes that turn the filter off for an interface. The higher of `all` and its own value counts. */
 async function turnOff(facts: Facts, device: string, why: string): Promise<Change[]> {
@@ -37,7 +39,7 @@ async function dropEvidence(facts: Facts): Promise<Evidence[]> {
 
 /** Loose mode on the one interface is enough to outweigh a strict `all`. Where that drops too, the filter must go. */
 async function relax(facts: Facts, device: string, failures: Failure[]): Promise<Change[]> {
-  if (failures.some((it) => it.arrival === device && dropsWhenLoose(it)))
+  if (failures.some((it) => arrivalOf(it) === device && dropsWhenLoose(it)))
     return turnOff(facts, device, `even loose mode finds no way back for what arrives on ${device}`);
   const path = pathFor(device);
   const why = `the way back to what arrives on ${device} is another interface, and the higher of this and all counts`;
@@ -46,7 +48,7 @@ async function relax(facts: Facts, device: string, failures: Failure[]): Promise
 
 /** `path` holds the value that counts, and may be that of `all`. */
 async function droppedFlows(facts: Facts, path: string, failures: Failure[]): Promise<Problem> {
-  const devices = [...new Set(failures.map(({ arrival }) => arrival))];
+  const devices = [...new Set(failures.map(arrivalOf))];
   const changes = distinct(await Promise.all(devices.map((device) => relax(facts, device, failures))));
   const { evidence, remedy } = await advise(facts, changes);
   if (!changes.some((change) => change.path === path)) {
@@ -116,9 +118,9 @@ export const rpFilter = defineCheck({
     if (cilium.length > 0) return cilium;
     const traced = await facts.get(tracedFlows);
     const byPath = failuresBy(traced, /\/rp_filter$/);
-    // The finding for an interface's own setting also mends `all`, where that waits behind it.
+    // The finding for an interface's own setting also fixes `all`, where that waits behind it.
     const stopped = [...byPath].filter(
-      ([path, failures]) => path !== pathFor('all') || failures.some((it) => !byPath.has(pathFor(it.arrival))),
+      ([path, failures]) => path !== pathFor('all') || failures.some((it) => !byPath.has(pathFor(arrivalOf(it)))),
     );
     // The same step of the kernel drops these, and no setting is the cure.
     const clashes = [...failuresBy(traced, /\/accept_local$/).keys()].map(

@@ -36,7 +36,7 @@ t.test('each example gives its diagnosis, and nothing else', async (t) => {
 });
 
 t.test('a snapshot of format 1 still opens', async (t) => {
-  const from = ['--from', 'test/agent/format-1.json.gz', '-o', 'json'];
+  const from = ['--from', 'test/snapshots/frozen/format-1.json.gz', '-o', 'json'];
   const report = JSON.parse((await nodenet(['check', ...from])).stdout);
   t.match(report, { node: 'node1', status: 'critical', findings: [{ check: 'firewall.blocked-flow' }] });
   const packet = ['--src', '10.244.1.200', '--dst', '10.96.0.1', '--dport', '443', '--in', 'cni0'];

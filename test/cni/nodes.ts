@@ -2,6 +2,7 @@
 // here, so their configs, processes, links and routes are written after upstream's manifests and source.
 import { cni } from '../../probes/cni/index.ts';
 import { runCheck } from '../../probes/inspect.ts';
+import { runCases } from '../lab/cases.ts';
 import { kubeletFiles, running, stagedFacts } from '../lab/host.ts';
 
 export const NET_D = '/etc/cni/net.d';
@@ -175,18 +176,21 @@ export async function runArea(t, node) {
  * element, since one cause is one finding. `quiet` holds look-alikes.
  */
 export async function cases(t, check, { fires = {}, quiet = {} }) {
-  for (const [name, [node, expected, alongside = []]] of Object.entries(fires)) {
-    await t.test(`fires on ${name}`, async (t) => {
-      const results = await runArea(t, node);
-      const reporting = results.flatMap(({ id, problems }) => problems.map(() => id));
-      t.same(reporting.sort(), [check.id, ...alongside].sort());
-      t.match(results.find(({ id }) => id === check.id).problems[0], expected);
-    });
+  async function amongOthers(t, node) {
+    const results = await runArea(t, node);
+    const others = results.filter(({ id }) => id !== check.id).flatMap(({ id, problems }) => problems.map(() => id));
+    return { ...results.find(({ id }) => id === check.id), others: others.sort() };
   }
-  for (const [name, node] of Object.entries(quiet)) {
-    await t.test(`is quiet on ${name}`, async (t) => {
-      const { problems, undecided } = await runCheck(check, nodeFacts(t, node));
-      t.same({ problems, undecided }, { problems: [], undecided: undefined });
-    });
-  }
+  const firing = Object.entries(fires).map(([name, [node, finds, others = []]]) => [
+    `fires on ${name}`,
+    node,
+    { finds, has: { others: others.toSorted() } },
+  ]);
+  const silent = Object.entries(quiet).map(([name, node]) => [
+    `is quiet on ${name}`,
+    node,
+    { has: { undecided: undefined } },
+  ]);
+  await runCases(t, amongOthers, firing);
+  await runCases(t, (t, node) => runCheck(check, nodeFacts(t, node)), silent);
 }

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { podRangeFinder } from '../../probes/node/pods/range-of.ts';
+import { podRangeFinder } from '../../probes/node/pods/ranges.ts';
 
 const cases = {
   "the CNI's range": {

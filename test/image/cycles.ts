@@ -1,5 +1,6 @@
 import { Facts } from '../../probes/facts.ts';
-import { callHost, hostFrom } from '../../probes/host/intercept.ts';
+import { hostFrom } from '../../probes/host/intercept.ts';
+import { callHost } from '../../probes/host/io/call.ts';
 import { liveMachine } from '../../probes/host/live.ts';
 import { image } from '../../probes/image/index.ts';
 import { runCheck } from '../../probes/inspect.ts';

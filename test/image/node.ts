@@ -7,6 +7,7 @@ import { Budget } from '../../probes/host/images/budget.ts';
 import { imageConfig } from '../../probes/host/images/config.ts';
 import { traceLaunch } from '../../probes/host/images/launch.ts';
 import { MergedImage } from '../../probes/host/images/merged.ts';
+import { runCases } from '../lab/cases.ts';
 import { judge, kubeletFiles } from '../lab/host.ts';
 import { accounts, build, elf, program } from './images.ts';
 
@@ -79,12 +80,12 @@ export async function judgeImage(t, check, staged) {
 }
 
 /** Runs a table. A case with `finds` gives one problem that matches it, one with `says` that result, and any other a clean pass. */
-export async function judgeCases(t, check, cases) {
-  for (const [title, { finds, says, ...staged }] of Object.entries(cases)) {
-    const { problems, skipped, undecided, passed } = await judgeImage(t, check, staged);
-    t.equal(problems.length, finds ? 1 : 0, title, { problems });
-    if (finds) t.match(problems[0], finds, `${title}: the finding`);
-    if (says) t.match({ skipped, undecided, passed }, says, `${title}: the reason`);
-    else t.equal(skipped ?? undecided ?? passed, undefined, `${title}: nothing is left open`);
-  }
+export function judgeCases(t, check, cases) {
+  const clean = { skipped: undefined, undecided: undefined, passed: undefined };
+  const rows = Object.entries(cases).map(([name, { finds, says, ...node }]) => [
+    name,
+    node,
+    { finds, says, has: says ? {} : clean },
+  ]);
+  return runCases(t, (t, node) => judgeImage(t, check, node), rows);
 }

@@ -4,7 +4,8 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { Absent } from '../../probes/errors.ts';
 import { Facts } from '../../probes/facts.ts';
-import { callHost, hostFrom } from '../../probes/host/intercept.ts';
+import { hostFrom } from '../../probes/host/intercept.ts';
+import { callHost } from '../../probes/host/io/call.ts';
 import { liveMachine } from '../../probes/host/live.ts';
 import { runCheck } from '../../probes/inspect.ts';
 

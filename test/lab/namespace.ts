@@ -14,7 +14,7 @@ export const nodenetCommand = process.env.NODENET_TEST_BUILD
 
 /** The `skip` option of a test that needs root and these programs: the reason, or false. */
 export function needsRoot(...programs) {
-  if (process.getuid() !== 0) return 'needs root';
+  if (process.getuid() !== 0 || process.env.NODENET_TEST_QUICK) return 'needs root';
   const missing = programs.filter((program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).status !== 0);
   return missing.length > 0 && `needs ${missing.join(', ')}: run test/lab/install.sh`;
 }

@@ -7,7 +7,8 @@ import { Facts } from '../../probes/facts.ts';
 import { blockedFlow } from '../../probes/firewall/blocked-flow.ts';
 import { tracedFlows } from '../../probes/flows/traced.ts';
 import { flowLabel } from '../../probes/flows/impact.ts';
-import { callHost, hostFrom } from '../../probes/host/intercept.ts';
+import { hostFrom } from '../../probes/host/intercept.ts';
+import { callHost } from '../../probes/host/io/call.ts';
 import { liveMachine } from '../../probes/host/live.ts';
 import { runCheck } from '../../probes/inspect.ts';
 
@@ -24,5 +25,6 @@ for await (const line of createInterface({ input: process.stdin })) {
   const { results = [], blockages = [] } = (await facts.ifKnown(tracedFlows)) ?? {};
   ended.abort();
   const flows = results.map(({ flow, status }) => ({ ...flow, label: flowLabel(flow), status }));
-  console.log(JSON.stringify({ ...result, flows, blockages }));
+  const causes = blockages.map(({ cause, failures }) => ({ cause, failures: failures.map(({ flow }) => ({ flow })) }));
+  console.log(JSON.stringify({ ...result, flows, blockages: causes }));
 }

@@ -1,6 +1,6 @@
 // Models for tests that need no kernel: a stand-in node with an uplink and a pod bridge, and rules given as text.
 import { hostFrom } from '../../probes/host/intercept.ts';
-import { modelOf } from '../../probes/packet/model.ts';
+import { modelOf } from '../../probes/packet/load.ts';
 
 const link = (name, cidr, more = {}) => ({
   name,

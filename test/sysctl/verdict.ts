@@ -1,7 +1,10 @@
 import { Absent } from '../../probes/errors.ts';
 import { runCheck } from '../../probes/inspect.ts';
 import { packetModel } from '../../probes/node/packet-model.ts';
+import { runCases } from '../lab/cases.ts';
 import { kubeletFiles, stagedFacts } from '../lab/host.ts';
+
+export { verdict } from '../lab/cases.ts';
 
 /**
  * A check's result on a stand-in kubeadm node, as `judge` gives it. `given` lists `[fact, value]` for facts of other
@@ -19,19 +22,11 @@ export function judgeNode(t, check, { files = {}, host = {}, given = [], ...rest
   return runCheck(check, facts);
 }
 
-/** What a table of cases compares: each problem's severity, or why there is no verdict. */
-export function verdict({ problems, skipped, undecided }) {
-  if (undecided) return `error: ${undecided}`;
-  return skipped ? 'skipped' : problems.map(({ severity }) => severity).join() || 'pass';
-}
-
 /** A finding's evidence, a line for each. */
 export const evidenceOf = ({ evidence }) => evidence.map(({ source, text }) => `${source}: ${text}`);
 
 /** Judges each `[name, node, verdict]`. */
-export async function judgeCases(t, check, cases) {
-  for (const [name, node, expected] of cases) t.equal(verdict(await judgeNode(t, check, node)), expected, name);
-}
+export const judgeCases = (t, check, cases) => runCases(t, (t, node) => judgeNode(t, check, node), cases);
 
 export const KUBELET_CONFIG = '/var/lib/kubelet/config.yaml';
 

@@ -2,8 +2,8 @@ import { addressOf, canonical, isAddress } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
 import { ownNode } from '../../node/cluster.ts';
-import { nodenameFileOf } from '../../node/cni/networks.ts';
 import { configOf } from '../../node/cni/config-in-use.ts';
+import { nodenameFileOf } from '../../node/cni/networks.ts';
 import { otherNodes } from '../../node/pods/remotes.ts';
 
 const PREFIX = 'projectcalico.org/';

@@ -1,14 +1,13 @@
-import { familyOf, type Family, spanOf, toNumber } from '../../address.ts';
+import { type Family, familyOf, spanOf, toNumber } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Dated, Lease } from '../../host/cni/source.ts';
+import { graces, isWithin } from '../../node/age.ts';
 import { clock } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
+import { addressPlan, attachments, leases, type Range } from '../../node/cni/address-plan.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { listedSandboxes } from '../../node/runtime.ts';
-import { addressPlan, attachments, leases, type Range } from '../../node/cni/address-plan.ts';
 
-// The kubelet gives up on creating a sandbox after four minutes.
-const CREATION_SECONDS = 300;
 const DEFAULT_MAX_PODS = 110;
 
 /** How full one of host-local's sets of ranges is. */
@@ -45,7 +44,7 @@ async function orphansAmong(facts: Facts, all: Dated<Lease>[]): Promise<Dated<Le
   const { now } = await facts.get(clock);
   const unknown = all.filter(({ sandbox }) => !ids.has(sandbox));
   // The runtime lists a sandbox only some time after its lease is written. Still, no more can be under way than there are pods.
-  const isYoung = ({ modifiedAt }: Dated<Lease>): boolean => now - modifiedAt < CREATION_SECONDS * 1000;
+  const isYoung = ({ modifiedAt }: Dated<Lease>): boolean => isWithin(graces.newSandbox, now, modifiedAt);
   const waiting = (await facts.ifKnown(ownPods))?.filter(({ phase }) => phase === 'Pending').length;
   if (unknown.filter(isYoung).length <= (waiting === undefined ? await facts.get(maxPods) : waiting * 2 + 2)) {
     return unknown.filter((lease) => !isYoung(lease));

@@ -2,10 +2,10 @@ import { defineFact } from '../../facts.ts';
 import type { FileStatus } from '../../host/files.ts';
 import type { Host } from '../../host/host.ts';
 import type { Format } from '../../host/images/format.ts';
+import { configChoice } from '../../node/cni/config-in-use.ts';
+import { cniConfigs, type ConfigFile } from '../../node/cni/configs.ts';
 import { distributions } from '../../node/distributions.ts';
 import { firstExisting } from '../../node/installation.ts';
-import { configChoice } from '../../node/cni/config-in-use.ts';
-import { type ConfigFile, cniConfigs } from '../../node/cni/configs.ts';
 
 export interface PluginFile {
   type: string;

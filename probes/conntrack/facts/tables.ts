@@ -1,7 +1,8 @@
-import { type Family, families } from '../../address.ts';
+import { families, type Family } from '../../address.ts';
 import { Absent } from '../../errors.ts';
 import { defineRememberedFact } from '../../facts.ts';
 import type { Host } from '../../host/host.ts';
+import { type Samples, sampleTime, withSample } from '../../node/counter.ts';
 import { parseStatistics, type Statistics } from './statistics.ts';
 
 export interface Table {
@@ -9,8 +10,18 @@ export interface Table {
   limit: number;
   /** Missing on a kernel that is built without them. */
   counters: Statistics | undefined;
-  /** The same at the sample before. */
+  /** The same a short while ago. */
   earlier: Statistics | undefined;
+  samples: Samples<Statistics | undefined>;
+}
+
+function sampled(
+  previous: Table | undefined,
+  at: number,
+  counters: Statistics | undefined,
+): Omit<Table, 'entries' | 'limit'> {
+  const samples = withSample(previous?.samples, at, counters);
+  return { counters, samples, earlier: previous && samples[0]?.value };
 }
 
 export const CONNTRACK_LIMIT = 'net/netfilter/nf_conntrack_max';
@@ -32,14 +43,14 @@ async function statistics(host: Host, name: string): Promise<Statistics | undefi
   return text === undefined ? undefined : parseStatistics(name, text);
 }
 
-export const conntrackTable = defineRememberedFact<Table>(async (host, _, previous) => {
+export const conntrackTable = defineRememberedFact<Table>(async (host, facts, previous) => {
   const [entries, limit, counters] = await Promise.all([
     count(host, 'net/netfilter/nf_conntrack_count'),
     count(host, CONNTRACK_LIMIT),
     statistics(host, 'nf_conntrack'),
   ]);
   if (entries === undefined || limit === undefined) throw new Absent('this kernel does not track connections');
-  return { entries, limit, counters, earlier: previous?.counters };
+  return { entries, limit, ...sampled(previous, await sampleTime(facts), counters) };
 });
 
 export interface NeighbourTable extends Table {
@@ -47,13 +58,13 @@ export interface NeighbourTable extends Table {
 }
 
 /** One table serves every network namespace, and only the machine's first namespace can see it. */
-export const neighbourTables = defineRememberedFact<NeighbourTable[]>(async (host, _, previous) => {
+export const neighbourTables = defineRememberedFact<NeighbourTable[]>(async (host, facts, previous) => {
   const read = async (family: Family): Promise<NeighbourTable[]> => {
     const counters = await statistics(host, neighbourStatistics[family]);
     const limit = await count(host, neighbourThreshold(family, 3));
     if (counters?.entries === undefined || limit === undefined) return [];
-    const earlier = previous?.find((table) => table.family === family)?.counters;
-    return [{ family, entries: counters.entries, limit, counters, earlier }];
+    const before = previous?.find((table) => table.family === family);
+    return [{ family, entries: counters.entries, limit, ...sampled(before, await sampleTime(facts), counters) }];
   };
   const tables = (await Promise.all(families.map(read))).flat();
   if (tables.length === 0) throw new Absent('the neighbour tables cannot be seen from this network namespace');

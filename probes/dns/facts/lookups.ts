@@ -3,8 +3,8 @@ import { Absent } from '../../errors.ts';
 import { defineFact, defineRememberedFact } from '../../facts.ts';
 import type { LookupResult } from '../../host/net/dial.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
-import { clusterDnsAddresses } from '../../node/services/core.ts';
 import { isOwnEnd, MAX_NAMESERVERS } from '../../node/resolv-conf.ts';
+import { clusterDnsAddresses } from '../../node/services/core.ts';
 
 // One can pass where most fail.
 const LOOKUPS = 6;

@@ -1,13 +1,13 @@
-import { podNetwork } from '../../node/pods/network.ts';
 import { messageOf } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import { isRecent } from '../../node/age.ts';
 import { packetModel } from '../../node/packet-model.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import { serviceProxy } from '../../node/services/proxy.ts';
-import type { Flow } from '../flow.ts';
-import { kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
-import { type Choices, ownFlow, podFlows, serviceFlows } from './pod-flows.ts';
+import type { Choices, Flow } from '../flow.ts';
 import { surroundings } from '../surroundings.ts';
+import { kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
+import { ownFlow, podFlows, serviceFlows } from './pod-flows.ts';
 
 export interface NeededFlows {
   flows: Choices[];

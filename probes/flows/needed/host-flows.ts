@@ -3,17 +3,17 @@ import type { Facts } from '../../facts.ts';
 import type { Host } from '../../host/host.ts';
 import { listeners, neighbours, processes } from '../../node/basics.ts';
 import { nodePage, ownPods } from '../../node/cluster.ts';
-import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { distribution } from '../../node/installation.ts';
-import type { Surroundings } from '../surroundings.ts';
+import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import type { End, Flow, FlowKind } from '../flow.ts';
+import type { Surroundings } from '../surroundings.ts';
 
 const MAX_CALLERS = 5;
 const MAX_PEERS = 3;
 const BGP_PORT = 179;
 const TYPHA_PORT = 5473;
 
-/** A machine that nothing names: a neighbour of the node, or just an address beside it. */
+/** Returns an address for a caller that is not known: a neighbour of the node, or any address in its network. */
 async function assumedMachine(facts: Facts, { lan, local, family }: Surroundings): Promise<string> {
   const known = ((await facts.ifKnown(neighbours)) ?? []).map(({ address }) => address).sort();
   const beside = [...known, addressAt(lan, 1), addressAt(lan, 2)].find((it) => contains(lan, it) && !local.has(it));

@@ -5,16 +5,13 @@ import { packetModel } from '../../node/packet-model.ts';
 import { apiServerAddresses, clusterDnsAddresses, type ServiceAddress } from '../../node/services/core.ts';
 import { serviceProxy } from '../../node/services/proxy.ts';
 import type { OwnFlow } from '../../settings.ts';
-import type { Surroundings } from '../surroundings.ts';
-import type { End, Flow, FlowKind } from '../flow.ts';
+import type { Choices, End, Flow, FlowKind } from '../flow.ts';
 import { loopbackRedirects } from '../reachable-rules.ts';
+import type { Surroundings } from '../surroundings.ts';
 
 /** Stands for any port of a pod: unprivileged, and not one that a firewall is likely to single out. */
 const ANY_PORT = 24680;
 const MAX_PODS = 8;
-
-/** The same flow with each pod that could carry it, the best first. */
-export type Choices = Flow[];
 
 type Target = Pick<Flow, 'to' | 'protocol' | 'port'>;
 
@@ -53,7 +50,7 @@ export async function serviceFlows(facts: Facts, around: Surroundings): Promise<
   };
   const services = (await facts.get(apiServerAddresses)).filter(({ address }) => familyOf(address) === around.family);
   const api = services.map((service) => target('the API server', service));
-  // With no rule to lead there, what stands in the way of the API server itself is still worth knowing.
+  // If no Service rule leads to the API server, trace the flow to its own address, because a rule may block that too.
   const [server] = services.some(({ inRules }) => inRules !== 'missing') ? [] : around.apiServers;
   const direct: Target[] = server
     ? [

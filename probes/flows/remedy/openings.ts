@@ -1,8 +1,7 @@
 import { contains } from '../../address.ts';
 import type { Selector } from '../../packet/rule.ts';
+import type { Failure, Flow, FlowKind } from '../flow.ts';
 import type { Surroundings } from '../surroundings.ts';
-import type { Flow, FlowKind } from '../flow.ts';
-import type { Stop } from '../follow.ts';
 
 const MAX_LISTED_PEERS = 4;
 const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server'];
@@ -19,9 +18,9 @@ function peerRanges({ lan, tunnels, ...around }: Surroundings, { tunnel }: Flow,
 }
 
 /** What must be let through where a packet was stopped, for its flow and all those like it. */
-export function acceptsFor(around: Surroundings, { flow, leg, branch, tracked }: Stop): Accept[] {
-  const { src, dst, protocol, sport, dport } = branch.packet;
-  const hook = branch.base?.hook;
+export function acceptsFor(around: Surroundings, { flow, leg, request, lost }: Failure): Accept[] {
+  const { src, dst, protocol, sport, dport } = lost.packet;
+  const hook = lost.base?.hook;
   const podRange = (address: string): string | undefined =>
     around.local.has(address) ? undefined : around.podRangeOf(address);
   const widen = (address: string): string[] =>
@@ -29,12 +28,12 @@ export function acceptsFor(around: Surroundings, { flow, leg, branch, tracked }:
       ? peerRanges(around, flow, address)
       : [podRange(address) ?? address];
 
-  // Kubernetes promises that any pod reaches any other. What it may not is NetworkPolicy's to say.
+  // Kubernetes promises that any pod reaches any other. Only NetworkPolicy may limit that.
   if (podRange(src) !== undefined && podRange(dst) !== undefined) return [{ src: podRange(src), dst: podRange(dst) }];
 
   const port = flow.kind === 'probe' ? undefined : leg === 'request' ? dport : sport;
   const match =
-    leg === 'request' ? { protocol, dport: port } : { protocol, sport: port, established: tracked || undefined };
+    leg === 'request' ? { protocol, dport: port } : { protocol, sport: port, established: request.connection && true };
   // In these hooks one end is the node anyway, under whichever of its addresses.
   const sources = hook === 'output' ? [undefined] : widen(src);
   const destinations = hook === 'input' ? [undefined] : widen(dst);

@@ -37,7 +37,7 @@ export class Repair {
     this.#methods = [...owner.methods];
   }
 
-  /** Takes in what is still stopped here. False when there is nothing left to try. */
+  /** Adds the packets that are still stopped here. Returns false when there is nothing left to try. */
   async widen(needs: Need[]): Promise<boolean> {
     const first = this.#needs.length === 0;
     if (!first && this.#methods.length === 0) return false;
@@ -58,7 +58,7 @@ export class Repair {
     return true;
   }
 
-  /** With no method left, the rule is taken out of the model, to show what waits behind it. */
+  /** When no method is left, the rule is taken out of the model, to show what waits behind it. */
   get edits(): Edit[] {
     const { rule, base } = this.#site;
     if (this.#methods.length === 0)

@@ -1,4 +1,5 @@
 import type { Evidence } from '../../finding.ts';
+import { wordsOf } from '../../packet/iptables/words.ts';
 import { type Rule, ruleLabel, toolOf } from '../../packet/rule.ts';
 import { sh } from '../../shell.ts';
 
@@ -7,10 +8,7 @@ export function ruleEvidence(rule: Rule): Evidence {
 }
 
 /** The words of an iptables rule after `-A CHAIN`. */
-function specOf({ text }: Rule): string[] {
-  const words = [...text.matchAll(/"((?:[^"\\]|\\.)*)"|\S+/g)];
-  return words.slice(2).map(([word, quoted]) => quoted?.replace(/\\(.)/g, '$1') ?? word);
-}
+const specOf = ({ text }: Rule): string[] => wordsOf(text).slice(2);
 
 /** Names the rule by what it is, as its position may change before the command is run. */
 export function deleteCommand(rule: Rule): string {

@@ -1,38 +1,37 @@
 import { familyOf } from '../../address.ts';
 import type { Evidence, Remedy } from '../../finding.ts';
-import type { Host } from '../../host/host.ts';
+import { obtain } from '../../memoized.ts';
 import { type Edit, edited } from '../../packet/edit.ts';
 import type { Model } from '../../packet/model.ts';
 import { sameTable } from '../../packet/rule.ts';
-import type { Ground } from '../causes.ts';
+import type { Blockage, Failure, Flow, Judgement, Topology } from '../flow.ts';
+import { follow } from '../follow.ts';
 import type { Surroundings } from '../surroundings.ts';
-import type { Blockage, Flow } from '../flow.ts';
-import { follow, type Outcome, type Stop } from '../follow.ts';
 import { acceptsFor } from './openings.ts';
-import { ownerOf } from './owners/owner-of.ts';
+import type { Owner, Site } from './owners/owner.ts';
 import { type Need, Repair } from './repair.ts';
 
 const MAX_ROUNDS = 16;
 
-export interface Scene extends Ground {
-  host: Host;
-  model: Model;
+/** What the search for a remedy needs beside the model. */
+export interface RemedyOptions {
   families: Surroundings[];
+  ownerOf: (site: Site) => Promise<Owner>;
 }
 
-export interface MendedBlockage extends Blockage {
+export interface RemediedBlockage extends Blockage {
   /** For a rule or a policy. */
-  mending?: { title: string; owner: string | undefined; evidence: Evidence; remedy: Remedy };
+  fix?: { title: string; owner: string | undefined; evidence: Evidence; remedy: Remedy };
 }
 
 export interface Unblocked {
-  blockages: MendedBlockage[];
-  /** How each flow fares once all that can be mended is. */
-  finally: Map<Flow, Outcome>;
+  blockages: RemediedBlockage[];
+  /** How each flow fares with every remedy applied. */
+  finally: Map<Flow, Judgement>;
 }
 
-async function needsOf({ model, families }: Scene, stop: Stop): Promise<Need[]> {
-  const { branch } = stop;
+async function needsOf(model: Model, families: Surroundings[], failure: Failure): Promise<Need[]> {
+  const { lost: branch } = failure;
   const { base, decidedBy, packet } = branch;
   const family = familyOf(packet.dst);
   const around = families.find((it) => it.family === family);
@@ -40,10 +39,10 @@ async function needsOf({ model, families }: Scene, stop: Stop): Promise<Need[]> 
   if (!base || !table || !around) return [];
   const rule = decidedBy.kind === 'rule' ? decidedBy.rule : undefined;
   const site = { family, table, base, rule, branch };
-  return acceptsFor(around, stop).map((accept) => ({ site, accept }));
+  return acceptsFor(around, failure).map((accept) => ({ site, accept }));
 }
 
-function titleOf({ branch: { decidedBy, base, verdict } }: Stop): string {
+function titleOf({ lost: { decidedBy, base, verdict } }: Failure): string {
   const { table = '', chain = '' } = (decidedBy.kind === 'rule' ? decidedBy.rule : base) ?? {};
   return decidedBy.kind === 'rule'
     ? `A ${verdict.toUpperCase()} rule in ${table}/${chain}`
@@ -57,17 +56,22 @@ interface Case extends Blockage {
 }
 
 /** Finds a way past the case's cause. False when there is none, or nothing new to try. */
-async function mend(scene: Scene, found: Case, stops: Stop[]): Promise<boolean> {
-  const decider = stops[0]?.branch.decidedBy;
+async function findRemedy(
+  model: Model,
+  { families, ownerOf }: RemedyOptions,
+  found: Case,
+  failing: Failure[],
+): Promise<boolean> {
+  const decider = failing[0]?.lost.decidedBy;
   if (found.cause.kind === 'sysctl' && decider?.kind === 'sysctl' && !found.setting) {
     found.setting = { kind: 'sysctl', path: decider.path, value: decider.needed };
     return true;
   }
   if (found.cause.kind !== 'rule' && found.cause.kind !== 'policy') return false;
-  const needs = (await Promise.all(stops.map((stop) => needsOf(scene, stop)))).flat();
+  const needs = (await Promise.all(failing.map((failure) => needsOf(model, families, failure)))).flat();
   const site = needs[0]?.site;
   if (!site) return false;
-  found.repair ??= new Repair(await ownerOf(scene.host, site), site);
+  found.repair ??= new Repair(await ownerOf(site), site);
   return found.repair.widen(needs);
 }
 
@@ -75,40 +79,44 @@ async function mend(scene: Scene, found: Case, stops: Stop[]): Promise<boolean> 
  * Groups failures by cause, lays a remedy for each over the model, and traces again until nothing changes.
  * That proves the remedies, and brings out the causes that wait behind others.
  */
-export async function unblock(scene: Scene, failed: Outcome[]): Promise<Unblocked> {
+export async function unblock(
+  model: Model,
+  topology: Topology,
+  failed: Judgement[],
+  options: RemedyOptions,
+): Promise<Unblocked> {
   const cases = new Map<string, Case>();
-  let outcomes = failed;
+  let judgements = failed;
   for (let round = 0; ; round++) {
-    const stopped = new Map<Case, Stop[]>();
-    for (const { stops, status } of outcomes) {
-      for (const stop of stops) {
-        const { cause, flow, leg, error, path, branch } = stop;
+    const stopped = new Map<Case, Failure[]>();
+    for (const { failures: failing } of judgements) {
+      for (const failure of failing) {
+        const { cause, flow } = failure;
         const key = `${cause.kind} ${cause.subject}`;
-        const found = cases.get(key) ?? { cause, failures: [], title: titleOf(stop) };
-        cases.set(key, found);
-        stopped.set(found, [...(stopped.get(found) ?? []), stop]);
-        if (found.failures.some((it) => it.flow === flow)) continue;
-        const lost = { decidedBy: branch.decidedBy, arrival: branch.packet.in ?? 'lo' };
-        found.failures.push({ flow, leg, error, path, ...lost, partial: status === 'mixed', waiting: round > 0 });
+        const found = obtain(cases, key, () => ({ cause, failures: [], title: titleOf(failure) }));
+        stopped.set(found, [...(stopped.get(found) ?? []), failure]);
+        if (!found.failures.some((it) => it.flow === flow)) found.failures.push({ ...failure, waiting: round > 0 });
       }
     }
     const tried =
-      round < MAX_ROUNDS ? await Promise.all([...stopped].map(([found, stops]) => mend(scene, found, stops))) : [];
+      round < MAX_ROUNDS
+        ? await Promise.all([...stopped].map(([found, failing]) => findRemedy(model, options, found, failing)))
+        : [];
     if (!tried.includes(true)) {
-      const blockages = [...cases.values()].map((found): MendedBlockage => {
+      const blockages = [...cases.values()].map((found): RemediedBlockage => {
         const { cause, failures, title, repair } = found;
         if (!repair) return { cause, failures };
         const { name: owner, evidence } = repair.owner;
         return {
           cause,
           failures,
-          mending: { title, owner, evidence, remedy: repair.remedy(cause.subject, !stopped.has(found)) },
+          fix: { title, owner, evidence, remedy: repair.remedy(cause.subject, !stopped.has(found)) },
         };
       });
-      return { blockages, finally: new Map(outcomes.map((outcome) => [outcome.flow, outcome])) };
+      return { blockages, finally: new Map(judgements.map((judgement) => [judgement.flow, judgement])) };
     }
     const edits = [...cases.values()].flatMap(({ repair, setting }) => repair?.edits ?? setting ?? []);
-    const mended = edited(scene.model, edits);
-    outcomes = await Promise.all(failed.map(({ flow }) => follow(mended, scene, flow)));
+    const fixed = edited(model, edits);
+    judgements = await Promise.all(failed.map(({ flow }) => follow(fixed, topology, flow)));
   }
 }

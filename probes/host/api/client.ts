@@ -2,6 +2,7 @@ import { request } from 'node:https';
 import * as z from 'zod';
 import { isAddress, withPort } from '../../address.ts';
 import { Absent, codeOf, messageOf } from '../../errors.ts';
+import { readAtMost } from '../io/body.ts';
 import { refuseMetadata } from '../io/dial-guard.ts';
 import { Disk } from '../io/disk.ts';
 
@@ -73,16 +74,8 @@ function send(
   const servername = isAddress(host) ? 'kubernetes.default.svc' : host;
   return new Promise((resolve, reject) => {
     const call = request(url, { method, headers, ca, servername, signal, agent: false }, (response) => {
-      const chunks: Buffer[] = [];
-      let size = 0;
-      response.on('data', (chunk: Buffer) => {
-        chunks.push(chunk);
-        if ((size += chunk.length) > MAX_BODY_MIB * 2 ** 20) call.destroy(new Error(`over ${MAX_BODY_MIB} MiB`));
-      });
-      response.on('error', reject).on('end', () => {
-        const retryAfter = Number(response.headers['retry-after']) || 0;
-        resolve({ status: response.statusCode ?? 0, retryAfter, body: Buffer.concat(chunks).toString() });
-      });
+      const head = { status: response.statusCode ?? 0, retryAfter: Number(response.headers['retry-after']) || 0 };
+      readAtMost(response, MAX_BODY_MIB).then((body) => resolve({ ...head, body: body.toString() }), reject);
     });
     const timers = [
       setTimeout(() => call.destroy(new Error(`no connection in ${CONNECT_SECONDS} s`)), CONNECT_SECONDS * 1000),

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { withPort } from '../../address.ts';
+import type { Cycle } from '../source.ts';
 import { type ApiClient, ApiRefusal, serviceFromEnvironment } from './client.ts';
 import {
   type ApiEndpointSlice,
@@ -11,7 +12,6 @@ import {
   type ApiService,
   apiService,
 } from './objects.ts';
-import type { Cycle } from '../source.ts';
 
 const PAGE_SIZE = 250;
 const MAX_PAGES = 20;
@@ -42,14 +42,16 @@ export interface ApiSource {
   apiNodePage(nodeName: string): Promise<NodePage>;
 }
 
-/** Keeps an answer for some seconds. A failure is not kept. */
-function kept<T>(seconds: number): (read: () => Promise<T>, fresh?: boolean) => Promise<T> {
-  let last: { value: T; until: number } | undefined;
-  return async (read, fresh = false) => {
-    if (fresh || !last || performance.now() > last.until) {
-      last = { value: await read(), until: performance.now() + seconds * 1000 };
-    }
-    return last.value;
+/** Keeps the answer to each question for some seconds. A failure is not kept. */
+function kept<T>(seconds: number): (question: string, read: () => Promise<T>, fresh?: boolean) => Promise<T> {
+  const answers = new Map<string, { value: T; until: number }>();
+  return async (question, read, fresh = false) => {
+    for (const [key, { until }] of answers) if (performance.now() > until) answers.delete(key);
+    const known = fresh ? undefined : answers.get(question);
+    if (known) return known.value;
+    const value = await read();
+    answers.set(question, { value, until: performance.now() + seconds * 1000 });
+    return value;
   };
 }
 
@@ -70,8 +72,7 @@ const pages = {
 export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
   const serverService = kept<ApiService>(SERVICE_SECONDS);
   const dnsService = kept<ApiService | undefined>(SERVICE_SECONDS);
-  const serverSlices = kept<ApiEndpointSlice[]>(SERVICE_SECONDS);
-  const dnsSlices = kept<ApiEndpointSlice[]>(SERVICE_SECONDS);
+  const endpoints = kept<ApiEndpointSlice[]>(SERVICE_SECONDS);
   const nodePage = kept<NodePage>(NODE_PAGE_SECONDS);
   let cursor = '';
 
@@ -125,9 +126,11 @@ export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
         }),
       apiPods: (nodeName) => listAll('/api/v1/pods', { fieldSelector: `spec.nodeName=${nodeName}` }, pages.pods),
       apiServerService: () =>
-        serverService(() => get('/api/v1/namespaces/default/services/kubernetes', cached, apiService)),
+        serverService('default/kubernetes', () =>
+          get('/api/v1/namespaces/default/services/kubernetes', cached, apiService),
+        ),
       apiDnsService: () =>
-        dnsService(async () => {
+        dnsService('kube-system', async () => {
           const selector = { labelSelector: 'k8s-app in (kube-dns,coredns)' };
           const found = await listAll('/api/v1/namespaces/kube-system/services', selector, pages.services);
           const serving = found.filter(
@@ -139,14 +142,14 @@ export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
         const path = `/apis/discovery.k8s.io/v1/namespaces/${namespace}/endpointslices`;
         const read = (): Promise<ApiEndpointSlice[]> =>
           listAll(path, { labelSelector: `kubernetes.io/service-name=${service}` }, pages.slices);
-        if (namespace !== 'default') return dnsSlices(read, fresh);
-        const slices = await serverSlices(read, fresh);
+        const slices = await endpoints(`${namespace}/${service}`, read, fresh);
+        if (namespace !== 'default' || service !== 'kubernetes') return slices;
         client.endpoints = slices.flatMap(({ endpoints, ports }) =>
           endpoints.map(({ address }) => `https://${withPort(address, ports[0]?.port ?? 443)}`),
         );
         return slices;
       },
-      apiNodePage: (nodeName) => nodePage(() => readNodePage(nodeName)),
+      apiNodePage: (nodeName) => nodePage(nodeName, () => readNodePage(nodeName)),
     };
   };
 }

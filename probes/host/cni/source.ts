@@ -1,5 +1,9 @@
 import pLimit from 'p-limit';
 import { canonical, isAddress } from '../../address.ts';
+import { type Format, HEAD_BYTES, readFormat } from '../images/format.ts';
+import type { Disk } from '../io/disk.ts';
+import { parseYamlFile } from '../kubelet-files.ts';
+import type { Cycle } from '../source.ts';
 import { type CniConfigFile, parseCniConfig } from './config.ts';
 import {
   type CniSettings,
@@ -16,10 +20,6 @@ import {
   parseFlannelNetConf,
   tokenExpiry,
 } from './state.ts';
-import type { Disk } from '../io/disk.ts';
-import { type Format, HEAD_BYTES, readFormat } from '../images/format.ts';
-import { parseYamlFile } from '../kubelet-files.ts';
-import type { Cycle } from '../source.ts';
 
 const OPEN_FILES = 16;
 const MAX_FOLDER_FILES = 100_000;

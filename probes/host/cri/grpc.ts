@@ -72,6 +72,8 @@ const methods = {
 export type CriMethod = keyof typeof methods;
 
 /** One cycle's gRPC connection to a runtime. Unary calls are so little above HTTP/2 that a gRPC library only adds weight. */
+export type CriCall = <T>(socket: string, method: CriMethod, request: object, schema: z.ZodType<T>) => Promise<T>;
+
 export class CriConnection {
   readonly #socket: string;
   readonly #session: ClientHttp2Session;

@@ -1,9 +1,9 @@
-import type * as z from 'zod';
+import { memoized } from '../../memoized.ts';
 import { type ImageSource, imageSource } from '../images/source.ts';
 import { CycleCache } from '../io/cache.ts';
-import type { CriConnection, CriMethod } from './grpc.ts';
-import * as cri from './objects.ts';
 import type { Cycle } from '../source.ts';
+import type { CriCall, CriConnection } from './grpc.ts';
+import * as cri from './objects.ts';
 
 /** Each method asks the runtime at `socket`, and gives `undefined` for what has just been removed. */
 export interface RuntimeSource extends ImageSource {
@@ -17,22 +17,15 @@ export interface RuntimeSource extends ImageSource {
   containerDetails(socket: string, id: string, state: string): Promise<cri.ContainerDetails | undefined>;
 }
 
-export type CriCall = <T>(socket: string, method: CriMethod, request: object, schema: z.ZodType<T>) => Promise<T>;
-
 function criCaller({ disk, signal }: Cycle): CriCall {
-  const connections = new Map<string, Promise<CriConnection>>();
-  async function open(socket: string): Promise<CriConnection> {
+  const connect = memoized(async (socket: string): Promise<CriConnection> => {
     const found = await disk.locate(socket);
     if (!found) throw new Error(`the runtime's socket ${socket} is gone`);
     // Only a node with a runtime pays for loading HTTP/2 and protobuf.
     const { CriConnection } = await import('./grpc.ts');
     return new CriConnection(socket, found.real, signal);
-  }
-  return async (socket, method, request, schema) => {
-    const connection = connections.get(socket) ?? open(socket);
-    connections.set(socket, connection);
-    return (await connection).call(method, request, schema);
-  };
+  });
+  return async (socket, method, request, schema) => (await connect(socket)).call(method, request, schema);
 }
 
 export function runtimeSource(): (cycle: Cycle) => RuntimeSource {

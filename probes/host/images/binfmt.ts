@@ -23,7 +23,7 @@ function awaitsAutomount(mountinfo: string | undefined, path: string): boolean {
   return top?.includes(' - autofs ') ?? false;
 }
 
-/** Gives `undefined` where binfmt_misc is not mounted. A container may have registered handlers all the same. */
+/** Returns `undefined` where binfmt_misc is not mounted. A container may have registered handlers all the same. */
 export async function readBinfmt({ disk, ownDisk, options }: Cycle): Promise<BinfmtHandler[] | undefined> {
   // systemd mounts it at the first touch, even a stat, and that would be a change to the node.
   const [own, nodes] = await Promise.all([

@@ -1,7 +1,7 @@
+import { Decompress } from 'fzstd';
 import { endianness } from 'node:os';
 import { Readable, type Transform } from 'node:stream';
 import zlib from 'node:zlib';
-import { Decompress } from 'fzstd';
 import type { ByteStream } from './byte-stream.ts';
 
 // zstd's own default: it refuses a larger window unless told otherwise.

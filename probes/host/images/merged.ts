@@ -1,4 +1,5 @@
 import { basename, dirname, join } from 'node:path/posix';
+import { obtain } from '../../memoized.ts';
 import type { Format } from './format.ts';
 
 export const MAX_SYMLINKS = 40;
@@ -75,9 +76,7 @@ export class MergedImage {
   }
 
   #node(path: string): Promise<Node | undefined> {
-    const node = this.#nodes.get(path) ?? this.#find(path);
-    this.#nodes.set(path, node);
-    return node;
+    return obtain(this.#nodes, path, () => this.#find(path));
   }
 
   async #find(path: string): Promise<Node | undefined> {

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import type { Cycle } from '../source.ts';
 import { runTool } from '../io/tool.ts';
+import type { Cycle } from '../source.ts';
 import { batched } from './batch.ts';
 import { tarEntries } from './tar.ts';
 

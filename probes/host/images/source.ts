@@ -1,8 +1,8 @@
 import pLimit from 'p-limit';
 import * as z from 'zod';
-import { CycleCache } from '../io/cache.ts';
+import type { CriCall } from '../cri/grpc.ts';
 import { embeddedJson } from '../cri/objects.ts';
-import type { CriCall } from '../cri/source.ts';
+import { CycleCache } from '../io/cache.ts';
 import type { Cycle } from '../source.ts';
 import { type AccountFile, type AccountLookup, lookUpAccount } from './accounts.ts';
 import { type BinfmtHandler, readBinfmt } from './binfmt.ts';

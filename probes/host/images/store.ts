@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { basename, dirname } from 'node:path/posix';
 import * as z from 'zod';
 import { Absent, reasonOf } from '../../errors.ts';
-import { type Disk } from '../io/disk.ts';
+import type { Disk } from '../io/disk.ts';
 import { batched } from './batch.ts';
 import { type Bolt, queryBolt } from './bolt.ts';
 import { MAX_LAYERS } from './merged.ts';
@@ -10,7 +10,7 @@ import { readParts } from './read-at.ts';
 
 const MAX_LIST_MIB = 32;
 
-/** Gives the node's folders that hold an image's layers, lowest first. `Absent` where there are none to read. */
+/** Returns the node's folders that hold an image's layers, lowest first. `Absent` where there are none to read. */
 export type Store = (id: string, diffIds: string[]) => Promise<string[]>;
 
 function lineage<T>(top: T | undefined, parentOf: (layer: T) => T | undefined): T[] {

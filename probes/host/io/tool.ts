@@ -1,8 +1,7 @@
+import { execa, type ResultPromise } from 'execa';
 import { subscribe } from 'node:diagnostics_channel';
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { execa, type ResultPromise } from 'execa';
-import type * as z from 'zod';
 import { MAX_OUTPUT_MIB, ToolOutputBuffer } from './tool-output.ts';
 
 const TIMEOUT_SECONDS = 15;
@@ -90,18 +89,4 @@ export async function runTool(signal: AbortSignal, program: string, args: string
   const why = stopped ?? (result.signal ? `was killed by ${result.signal}` : `failed: ${complaint}`);
   const error = new ToolError(missing ? `${program} is not installed` : `${command} ${why}`);
   throw Object.assign(error, { stderr, missing, exitCode: stopped === undefined ? result.exitCode : undefined });
-}
-
-export async function runJsonTool<T>(
-  signal: AbortSignal,
-  program: string,
-  args: string[],
-  schema: z.ZodType<T>,
-): Promise<T> {
-  const { stdout } = await runTool(signal, program, args);
-  try {
-    return schema.parse(JSON.parse(stdout.toString()));
-  } catch (cause) {
-    throw new Error(`${[program, ...args].join(' ')} printed something other than the expected JSON`, { cause });
-  }
 }

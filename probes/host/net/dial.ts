@@ -36,7 +36,7 @@ export interface DialSource {
   lookUp(server: string, name: string, count: number): Promise<LookupResult[]>;
 }
 
-/** Counts ticks, not time, so that an agent that is busy or throttled does not blame the delay on the other end. */
+/** The limit counts timer ticks and not the clock, so that an agent that is busy or throttled does not blame the delay on the other end. */
 function timeLimit(seconds: number, expire: () => void): NodeJS.Timeout {
   let left = seconds * 1000;
   return setInterval(() => {

@@ -1,6 +1,5 @@
 import * as z from 'zod';
-import type { Cycle } from '../source.ts';
-import { runJsonTool } from '../io/tool.ts';
+import { runJson, type Scope } from './run.ts';
 
 export interface Link {
   name: string;
@@ -104,12 +103,12 @@ const neighbours = z.array(
 );
 const forwardingEntries = z.array(z.object({ mac: z.string(), dst: text }));
 
-export function linkSource({ signal }: Cycle): LinkSource {
+export function linkSource(scope: Scope): LinkSource {
   return {
-    links: () => runJsonTool(signal, 'ip', ['-j', '-d', 'address', 'show'], links),
-    neighbours: () => runJsonTool(signal, 'ip', ['-j', 'neighbour', 'show'], neighbours),
+    links: () => runJson(scope, 'ip', ['-j', '-d', 'address', 'show'], links),
+    neighbours: () => runJson(scope, 'ip', ['-j', 'neighbour', 'show'], neighbours),
     async tunnelEndpoints(device) {
-      const entries = await runJsonTool(signal, 'bridge', ['-j', 'fdb', 'show', 'dev', device], forwardingEntries);
+      const entries = await runJson(scope, 'bridge', ['-j', 'fdb', 'show', 'dev', device], forwardingEntries);
       return entries.flatMap(({ mac, dst }) => (dst === undefined ? [] : [{ mac, remote: dst }]));
     },
   };

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import type { Family } from '../../address.ts';
-import type { Cycle } from '../source.ts';
-import { runJsonTool, ToolError } from '../io/tool.ts';
+import { ToolError } from '../io/tool.ts';
+import { runJson, type Scope } from './run.ts';
 
 export interface NextHop {
   device?: string;
@@ -184,23 +184,21 @@ const fixedRules: RoutingRule[] = [
   { priority: 32766, not: false, others: [], action: 'lookup', table: 'main' },
 ];
 
-export function routingSource(): (cycle: Cycle) => RoutingSource {
-  return ({ signal }) => {
-    const ip = <T>(family: Family, args: string[], schema: z.ZodType<T>): Promise<T> =>
-      runJsonTool(signal, 'ip', ['-j', '-N', family === 'ipv4' ? '-4' : '-6', ...args], schema);
-    return {
-      async routes(family) {
-        const routes = await ip(family, ['route', 'show', 'table', 'all'], routeList);
-        return routes.map((route) => toRoute(route, family));
-      },
-      async routingRules(family) {
-        try {
-          return (await ip(family, ['rule', 'show'], ruleList)).map((rule) => toRule(rule, family));
-        } catch (error) {
-          if (error instanceof ToolError && /not supported/i.test(error.stderr)) return fixedRules;
-          throw error;
-        }
-      },
-    };
+export function routingSource(scope: Scope): RoutingSource {
+  const ip = <T>(family: Family, args: string[], schema: z.ZodType<T>): Promise<T> =>
+    runJson(scope, 'ip', ['-j', '-N', family === 'ipv4' ? '-4' : '-6', ...args], schema);
+  return {
+    async routes(family) {
+      const routes = await ip(family, ['route', 'show', 'table', 'all'], routeList);
+      return routes.map((route) => toRoute(route, family));
+    },
+    async routingRules(family) {
+      try {
+        return (await ip(family, ['rule', 'show'], ruleList)).map((rule) => toRule(rule, family));
+      } catch (error) {
+        if (error instanceof ToolError && /not supported/i.test(error.stderr)) return fixedRules;
+        throw error;
+      }
+    },
   };
 }

@@ -1,7 +1,6 @@
 import * as z from 'zod';
 import { canonical } from '../../address.ts';
-import type { Cycle } from '../source.ts';
-import { runTool } from '../io/tool.ts';
+import { runIn, type Scope } from './run.ts';
 
 export interface Listener {
   protocol: 'tcp' | 'udp';
@@ -36,9 +35,9 @@ function endpoint(text = ''): { address: string; port: number } {
 }
 
 // The kernel filters for `ss`. /proc/net/tcp would list every socket of a busy node, in the CPU's byte order.
-export function socketSource({ signal }: Cycle): SocketSource {
+export function socketSource(scope: Scope): SocketSource {
   async function rows<T>(args: string[], parse: (columns: string[]) => T): Promise<T[]> {
-    const { stdout, stderr } = await runTool(signal, 'ss', ['--no-header', '--numeric', ...args]);
+    const { stdout, stderr } = await runIn(scope, 'ss', ['--no-header', '--numeric', ...args]);
     const lines = stdout.toString().split('\n').filter(Boolean);
     if (lines.length === 0 && stderr) throw new Error(`ss failed: ${stderr.trim()}`);
     try {

@@ -4,12 +4,13 @@ import type { Host } from '../../host/host.ts';
 import type { ImageConfig, Invocation } from '../../host/images/config.ts';
 import type { ListedImage } from '../../host/images/source.ts';
 import { identity } from '../../node/basics.ts';
-import { listedSandboxes, runtime, runtimeStatus } from '../../node/runtime.ts';
 import { cpuName } from '../../node/cpus.ts';
+import { podName } from '../../node/pods/known.ts';
+import { listedSandboxes, runtime, runtimeStatus } from '../../node/runtime.ts';
 import { examine, type Image, type ImageFiles, type Purpose, type Use } from '../use.ts';
 import { emulatorFor } from './emulation.ts';
 import { cachedImages, imageSocket, listedImages, nameOf } from './images.ts';
-import { type ContainerSpec, podName, type Workload, workloads } from './workloads.ts';
+import { type ContainerSpec, type Workload, workloads } from './workloads.ts';
 
 // What a container exits with when runc or crun cannot run its program, and what env does.
 const FAILED_START_CODES = [1, 126, 127, 128, 255];

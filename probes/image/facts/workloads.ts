@@ -1,12 +1,13 @@
 import { defineFact } from '../../facts.ts';
 import type { ApiPod } from '../../host/api/objects.ts';
 import type { Container, ListedSandbox } from '../../host/cri/objects.ts';
+import { isWithin } from '../../node/age.ts';
 import { clock } from '../../node/basics.ts';
-import { ownPods } from '../../node/cluster.ts';
+import { knownPods, podName } from '../../node/pods/known.ts';
 import { containers, listedSandboxes } from '../../node/runtime.ts';
 
 // A failed Job's pod can stay for good, and is not tried again.
-const FINISHED_COUNTS_MS = 3_600_000;
+const FINISHED_COUNTS_SECONDS = 3600;
 
 export type ContainerSpec = ApiPod['containers'][number];
 
@@ -27,32 +28,25 @@ export interface Workloads {
   bare: ListedSandbox[];
 }
 
-export const podName = ({ namespace, name }: Pick<ApiPod, 'namespace' | 'name'>): string => `${namespace}/${name}`;
-
-const byAge = <T extends { createdAt: number }>(items: T[]): T[] => items.toSorted((a, b) => a.createdAt - b.createdAt);
-
 /** What the API server and the runtime know of each container, put together. */
 export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
-  const [{ now }, sandboxes, created, pods] = await Promise.all([
+  const [{ now }, sandboxes, created, { all, byApi }] = await Promise.all([
     facts.get(clock),
     facts.get(listedSandboxes),
     facts.get(containers),
-    // Without them, each doubt that remains is reported: see `bare`.
-    facts.ifKnown(ownPods),
+    facts.get(knownPods),
   ]);
   const uidOf = new Map(sandboxes.map(({ id, uid }) => [id, uid]));
-  const sandboxOf = new Map(byAge(sandboxes).map((sandbox) => [sandbox.uid, sandbox]));
   const attempts = new Map<string | undefined, Map<string, Container>>();
-  for (const container of byAge(created)) {
+  for (const container of created.toSorted((a, b) => a.createdAt - b.createdAt)) {
     const uid = uidOf.get(container.sandboxId);
     attempts.set(uid, (attempts.get(uid) ?? new Map<string, Container>()).set(container.name, container));
   }
 
-  const described = (pods ?? []).flatMap((pod): Workload[] => {
+  const described = all.flatMap(({ api: pod, sandbox }): Workload[] => {
+    if (!pod || pod.deleting || pod.phase === 'Succeeded') return [];
     const uid = pod.staticUid ?? pod.uid;
-    const { runtimeHandler } = sandboxOf.get(uid) ?? { runtimeHandler: pod.runtimeClass };
-    sandboxOf.delete(uid);
-    if (pod.deleting || pod.phase === 'Succeeded') return [];
+    const runtimeHandler = sandbox ? sandbox.runtimeHandler : pod.runtimeClass;
     return pod.containers.map((spec) => ({
       who: `pod ${podName(pod)}, container ${spec.name}`,
       spec,
@@ -62,7 +56,7 @@ export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
     }));
   });
   // A stopped sandbox that the API server does not list is a deleted pod's.
-  const others = [...sandboxOf.values()].filter(({ ready }) => ready || !pods);
+  const others = all.flatMap(({ api, sandbox }) => (!api && sandbox && (sandbox.ready || !byApi) ? sandbox : []));
   const undescribed = others.flatMap((sandbox) =>
     [...(attempts.get(sandbox.uid)?.values() ?? [])].map((latest) => ({
       who: `pod ${podName(sandbox)}, container ${latest.name}`,
@@ -74,7 +68,7 @@ export const workloads = defineFact(async (_, facts): Promise<Workloads> => {
   );
   // A pod that was evicted or refused never tried its images.
   const counts = ({ finished, latest }: Workload): boolean =>
-    !finished || (latest !== undefined && now - latest.createdAt < FINISHED_COUNTS_MS);
+    !finished || (latest !== undefined && isWithin(FINISHED_COUNTS_SECONDS, now, latest.createdAt));
   return {
     all: [...described, ...undescribed].filter(counts).sort((a, b) => (a.who < b.who ? -1 : 1)),
     bare: others.filter(({ ready, uid }) => ready && !attempts.has(uid)),

@@ -1,7 +1,7 @@
 import { defineFact } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
+import { advertisedAddress } from '../../node/addresses.ts';
 import { nodeName, nodePage } from '../../node/cluster.ts';
-import { advertisedAddress } from './endpoint.ts';
 
 const MOST_CONFIRMED = 3;
 

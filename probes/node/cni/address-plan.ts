@@ -3,8 +3,8 @@ import { defineFact } from '../../facts.ts';
 import type { CniRange } from '../../host/cni/config.ts';
 import { links } from '../basics.ts';
 import { ownNode } from '../cluster.ts';
-import { isPodLink } from './networks.ts';
 import { configInUse } from './config-in-use.ts';
+import { isPodLink } from './networks.ts';
 import { subnetEnv } from './subnet-env.ts';
 
 export interface Range extends CniRange {

@@ -1,17 +1,11 @@
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Process } from '../../host/processes.ts';
-import { processes } from '../basics.ts';
 import { isRecent } from '../age.ts';
-import { ownPods } from '../cluster.ts';
+import { processes } from '../basics.ts';
 import { kubeletPresence } from '../installation.ts';
+import { knownPods, type Pod } from '../pods/known.ts';
 import { sandboxes } from '../runtime.ts';
 import type { Agent } from './networks.ts';
-
-interface PodName {
-  name: string;
-  namespace: string;
-  uid: string;
-}
 
 /** False for a copy of some of a node's files, where a missing process or folder proves nothing. */
 export const kubeletRuns = defineFact(
@@ -19,15 +13,17 @@ export const kubeletRuns = defineFact(
 );
 
 /** The pods on the host network, as every agent's is, by the API server or else the runtime. Missing when neither tells. */
-const hostPods = defineFact(async (_, facts): Promise<PodName[] | undefined> => {
-  return ((await facts.ifKnown(ownPods)) ?? (await facts.ifKnown(sandboxes)))?.filter(({ hostNetwork }) => hostNetwork);
+const hostPods = defineFact(async (_, facts): Promise<Pod[] | undefined> => {
+  const { all, byApi } = await facts.get(knownPods);
+  if (!byApi && !(await facts.ifKnown(sandboxes))) return undefined;
+  return all.filter(({ api, network }) => (byApi ? api : network)?.hostNetwork);
 });
 
 export interface AgentSigns {
   /** It runs, or has a pod here that may be starting or crashing. */
   present: boolean;
   running: boolean;
-  pod?: PodName;
+  pod?: Pod;
   /** The node's pods are known, so a missing pod means something. */
   podsKnown: boolean;
   /** One line of evidence. */

@@ -4,9 +4,9 @@ import type { Evidence } from '../../finding.ts';
 import type { Host } from '../../host/host.ts';
 import { links } from '../basics.ts';
 import { firstExisting, kubeletPresence } from '../installation.ts';
-import { type Agent, multusDaemon, nodenameFileOf, subnetFileOf } from './networks.ts';
 import { mayBeStarting, signsOf } from './agents.ts';
 import { cniConfigs, type PodConfig } from './configs.ts';
+import { type Agent, multusDaemon, nodenameFileOf, subnetFileOf } from './networks.ts';
 
 /** A config that comes before the network which the node really has. */
 export interface Leftover {

@@ -4,9 +4,9 @@ import type { Link } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
 import { links } from '../basics.ts';
 import { packetModel } from '../packet-model.ts';
-import { type Dataplane, type Network, networks } from './networks.ts';
 import { addressPlan } from './address-plan.ts';
 import { configInUse } from './config-in-use.ts';
+import { type Dataplane, type Network, networks } from './networks.ts';
 
 export interface NetworkInUse {
   network: Network | undefined;

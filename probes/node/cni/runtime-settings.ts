@@ -1,14 +1,14 @@
 import { basename, dirname, resolve } from 'node:path/posix';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { CniSettings } from '../../host/cni/runtime-config.ts';
+import type { RuntimeStatus } from '../../host/cri/objects.ts';
 import type { Host } from '../../host/host.ts';
 import type { Process } from '../../host/processes.ts';
-import type { RuntimeStatus } from '../../host/cri/objects.ts';
 import { hostProcesses } from '../basics.ts';
-import { defaultDistribution } from '../distributions.ts';
 import { ownNode } from '../cluster.ts';
-import { kubeletSettings } from '../kubelet/settings.ts';
+import { defaultDistribution } from '../distributions.ts';
 import { distribution, firstExisting } from '../installation.ts';
+import { kubeletSettings } from '../kubelet/settings.ts';
 import { runtimeStatus } from '../runtime.ts';
 
 const MAX_IMPORTS = 100;

@@ -1,7 +1,7 @@
 import { isCidr } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
-import { subnetFileOf } from './networks.ts';
 import { configInUse } from './config-in-use.ts';
+import { subnetFileOf } from './networks.ts';
 
 export interface SubnetEnv {
   path: string;

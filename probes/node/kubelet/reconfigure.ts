@@ -1,8 +1,8 @@
 import type { Facts } from '../../facts.ts';
 import type { Evidence, Remedy } from '../../finding.ts';
-import { type Kubelet, kubeletSettings } from './settings.ts';
-import { distribution } from '../installation.ts';
 import { sh } from '../../shell.ts';
+import { distribution } from '../installation.ts';
+import { type Kubelet, kubeletSettings } from './settings.ts';
 
 const names = {
   address: { key: 'address', flag: '--address' },

@@ -1,15 +1,14 @@
 import { addressOf, bitsOf, canonical, contains, familyOf, prefixOf } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
+import { graces, isWithin } from '../age.ts';
 import { clock, links, neighbours } from '../basics.ts';
-import { ownPods } from '../cluster.ts';
-import { sandboxes } from '../runtime.ts';
-import { isPodLink } from '../cni/networks.ts';
 import { addressPlan, leases, liveAttachments } from '../cni/address-plan.ts';
 import { configInUse } from '../cni/config-in-use.ts';
 import { networkInUse, podRoutes } from '../cni/network-in-use.ts';
-
-const SETTLE_SECONDS = 30;
+import { isPodLink } from '../cni/networks.ts';
+import { sandboxes } from '../runtime.ts';
+import { knownPods, podName } from './known.ts';
 
 export interface LocalPod {
   address: string;
@@ -36,22 +35,17 @@ interface Sighting {
 
 /** Each address of a live pod, by the runtime or else the API server. Missing when neither tells. */
 export const listedPods = defineFact(async (_, facts): Promise<(Sighting & { name: string })[] | undefined> => {
-  const [pods, running] = await Promise.all([facts.ifKnown(ownPods), facts.ifKnown(sandboxes)]);
-  if (!pods && !running) return undefined;
-  const leaving = new Set(pods?.filter(({ deleting }) => deleting).map(({ uid }) => uid));
-  // The API server can still show the address of a sandbox that has stopped.
-  const live =
-    running?.filter(({ ready }) => ready) ?? pods?.filter(({ phase }) => ['Running', 'Pending'].includes(phase)) ?? [];
-  return live
-    .filter(({ hostNetwork }) => !hostNetwork)
-    .flatMap(({ ips, namespace, name, uid, createdAt }) =>
-      ips.map((ip) => ({
-        address: canonical(ip),
-        name: `${namespace}/${name}`,
-        since: createdAt,
-        leaving: leaving.has(uid),
-      })),
-    );
+  const { all, byApi } = await facts.get(knownPods);
+  const byRuntime = (await facts.ifKnown(sandboxes)) !== undefined;
+  if (!byApi && !byRuntime) return undefined;
+  return all.flatMap((pod) => {
+    const { api, sandbox, network } = pod;
+    // The API server can still show the address of a sandbox that has stopped.
+    const live = byRuntime ? sandbox?.ready && network : ['Running', 'Pending'].includes(api?.phase ?? '') && api;
+    if (!live || live.hostNetwork) return [];
+    const since = (byRuntime ? sandbox : api)?.createdAt;
+    return live.ips.map((ip) => ({ address: canonical(ip), name: podName(pod), since, leaving: api?.deleting }));
+  });
 });
 
 async function fromResults(facts: Facts): Promise<Sighting[]> {
@@ -110,7 +104,7 @@ export const observedPods = defineFact(async (_, facts): Promise<LocalPod[]> => 
     // A pod on some other bridge, such as podman's, says nothing about the pod network.
     if (device === undefined || (veth?.master && veth.master !== bridge?.name && veth.master !== 'ovs-system'))
       return [];
-    const settled = !leaving && Math.abs(now - since) >= SETTLE_SECONDS * 1000;
+    const settled = !leaving && !isWithin(graces.newPod, now, since);
     return [{ address, device, port: veth?.master && veth.name, name, settled, observed: true }];
   });
   return pods.sort((a, b) => Number(b.settled) - Number(a.settled) || a.address.localeCompare(b.address));

@@ -3,14 +3,14 @@ import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import { hostProcesses } from '../basics.ts';
 import { ownNode } from '../cluster.ts';
-import { distribution, kubeletPresence } from '../installation.ts';
-import type { Dataplane } from '../cni/networks.ts';
 import { addressPlan } from '../cni/address-plan.ts';
 import { configInUse } from '../cni/config-in-use.ts';
-import { type LocalPod, observedPods } from './local.ts';
 import { networkInUse, podRoutes } from '../cni/network-in-use.ts';
-import { isCalicoRoute, readRemotes, type RemoteSubnet } from './remotes.ts';
+import type { Dataplane } from '../cni/networks.ts';
 import { subnetEnv } from '../cni/subnet-env.ts';
+import { distribution, kubeletPresence } from '../installation.ts';
+import { type LocalPod, observedPods } from './local.ts';
+import { isCalicoRoute, readRemotes, type RemoteSubnet } from './remotes.ts';
 import { type Tunnel, tunnelLinks } from './tunnels.ts';
 
 export type { Dataplane, LocalPod, RemoteSubnet, Tunnel };

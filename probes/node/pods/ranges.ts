@@ -1,8 +1,9 @@
-import { contains, familyOf, isCidr, networkOf } from '../../address.ts';
-import { podNetwork } from './network.ts';
-import { networks } from '../cni/networks.ts';
+import { addressOf, bitsOf, contains, familyOf, isCidr, networkOf, overlaps, spanOf } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
+import { networks } from '../cni/networks.ts';
+import { type PodNetwork, podNetwork } from './network.ts';
 
+import { rangeFinder } from '../../range-finder.ts';
 import { apiServerAddresses } from '../services/core.ts';
 
 const calicoPools = defineFact(async (host): Promise<string[]> => {
@@ -10,11 +11,16 @@ const calicoPools = defineFact(async (host): Promise<string[]> => {
   return sets.flatMap((text = '') => text.match(/(?<=^add \S+ )\S+/gm) ?? []).filter(isCidr);
 });
 
+/** The cluster's pod ranges as kube-proxy's rules name them. */
+export const proxyRanges = defineFact(async (_, facts) =>
+  (await facts.get(apiServerAddresses)).flatMap(({ clusterCidr }) => clusterCidr ?? []),
+);
+
 /** The widest ranges that pods really get their addresses from. */
 export const podRanges = defineFact(async (_, facts): Promise<string[]> => {
   const { cni, subnets, clusterRanges, remotes } = await facts.get(podNetwork);
   const pools = (cni === 'calico' ? await facts.ifKnown(calicoPools) : undefined) ?? [];
-  const told = ((await facts.ifKnown(apiServerAddresses)) ?? []).flatMap(({ clusterCidr }) => clusterCidr ?? []);
+  const told = (await facts.ifKnown(proxyRanges)) ?? [];
   // What --cluster-cidr says binds only a network that is known to follow it.
   const follows =
     pools.length === 0 && (cni === 'canal' || networks.some(({ name, dataplane }) => name === cni && !dataplane));
@@ -30,3 +36,39 @@ export const podRanges = defineFact(async (_, facts): Promise<string[]> => {
   }
   return ranges;
 });
+
+/** The widest range that is taken for a cluster's when nothing names it. */
+const WIDEST_PREFIX = { ipv4: 12, ipv6: 40 };
+
+/** The smallest network that holds all of these. */
+function covering(ranges: string[]): string | undefined {
+  const [first] = ranges;
+  if (first === undefined) return undefined;
+  const { family, first: start } = spanOf(first);
+  const differing = ranges.map(spanOf).reduce((bits, it) => bits | (it.first ^ start) | (it.last ^ start), 0n);
+  const prefix = bitsOf(family) - (differing === 0n ? 0 : differing.toString(2).length);
+  return prefix >= WIDEST_PREFIX[family] ? networkOf(`${addressOf(first)}/${prefix}`) : undefined;
+}
+
+/**
+ * Returns the range of the pods that an address is one of, in the family of the node's network `lan`.
+ * Pods come and go, so a rule for one of them would not last. `named` are ranges that kube-proxy's rules name.
+ */
+export function podRangeFinder(
+  { clusterRanges, subnets, remotes, pods }: Pick<PodNetwork, 'clusterRanges' | 'subnets' | 'remotes' | 'pods'>,
+  named: string[],
+  lan: string,
+): (address: string) => string | undefined {
+  const seen = [...subnets, ...remotes.map(({ subnet }) => subnet), ...pods.map(({ address }) => address)];
+  const parts = seen.filter((part) => familyOf(part) === familyOf(lan));
+  const [rangeOf, partOf] = [rangeFinder([...clusterRanges, ...named], String), rangeFinder(parts, String)];
+  let guesses: string[] | undefined;
+  return (address) => {
+    const [range, part] = [rangeOf(address), partOf(address)];
+    if (range !== undefined || part === undefined) return range;
+    // In a cloud's own network, pods have addresses beside the node's and no subnet.
+    if (contains(lan, part)) return part.includes('/') ? part : lan;
+    guesses ??= [covering(parts) ?? []].flat().filter((whole) => !overlaps(whole, lan));
+    return guesses[0] ?? part;
+  };
+}

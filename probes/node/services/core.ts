@@ -1,5 +1,6 @@
-import { canonical, familyOf, isAddress, isLoopback } from '../../address.ts';
+import { canonical, familyOf, isAddress } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
+import { remoteApiServer } from '../addresses.ts';
 import { dnsService, kubernetesService, type Service } from '../cluster.ts';
 import { kubeletSettings } from '../kubelet/settings.ts';
 import { serviceRules } from './rules.ts';
@@ -107,21 +108,13 @@ async function portsInRules(facts: Facts): Promise<ServicePort[]> {
   return (await facts.get(serviceRules)).live?.ports ?? [];
 }
 
-/** A kubelet that goes through a load balancer on loopback, as on k3s, says nothing of the real endpoints. */
-function kubeletsEndpoint(server = ''): ServiceEndpoint[] {
-  if (!URL.canParse(server)) return [];
-  const { hostname, port } = new URL(server);
-  const address = hostname.replace(/[[\]]/g, '');
-  return isAddress(address) && !isLoopback(address) ? [{ address, port: Number(port || 443), origin: 'kubelet' }] : [];
-}
-
 /** The `kubernetes` Service. It needs no API server, and is empty when nothing names the Service. */
 export const apiServerAddresses = defineFact(async (host, facts): Promise<ServiceAddress[]> => {
-  const [service, ports, variable, kubelet] = await Promise.all([
+  const [service, ports, variable, server] = await Promise.all([
     facts.ifKnown(kubernetesService),
     portsInRules(facts),
     host.apiServiceAddress(),
-    facts.ifKnown(kubeletSettings),
+    remoteApiServer(facts),
   ]);
   const fromEnvironment: Claim[] =
     variable && isAddress(variable.address)
@@ -141,8 +134,8 @@ export const apiServerAddresses = defineFact(async (host, facts): Promise<Servic
   const claims = [...named, ...fromRules(inRules), ...fromEnvironment];
   return (await merge(claims, ports)).map((it) => {
     if (it.inRules !== 'missing' || it.origins.includes('api')) return it;
-    const endpoints = kubeletsEndpoint(kubelet?.server).filter((to) => familyOf(to.address) === familyOf(it.address));
-    return { ...it, endpoints };
+    const endpoints = server.filter((to) => familyOf(to.address) === familyOf(it.address));
+    return { ...it, endpoints: endpoints.map((to) => ({ ...to, origin: 'kubelet' })) };
   });
 });
 

@@ -1,6 +1,7 @@
 import { addressOf } from '../../address.ts';
 import type { Evidence } from '../../finding.ts';
-import { type Endpoint, type Rule, ruleLabel, type Selector, type Store, type Table } from '../../packet/rule.ts';
+import type { Endpoint } from '../../packet/packet.ts';
+import { type Rule, ruleLabel, type Selector, type Store, type Table } from '../../packet/rule.ts';
 import { clusterCidrIn, type NodePort, type ServicePort, type ServiceSet, targetsOf } from './set.ts';
 import { iptablesTables } from './tables.ts';
 

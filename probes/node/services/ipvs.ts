@@ -1,7 +1,7 @@
 import { addressOf, canonical, fromNumber, withPort } from '../../address.ts';
 import type { Host } from '../../host/host.ts';
 import type { Link } from '../../host/net/links.ts';
-import type { Endpoint } from '../../packet/rule.ts';
+import type { Endpoint } from '../../packet/packet.ts';
 import type { ServiceSet } from './set.ts';
 
 interface VirtualServer {

@@ -1,4 +1,5 @@
-import type { SetElement, Table } from '../../packet/rule.ts';
+import type { SetElement } from '../../packet/packet.ts';
+import type { Table } from '../../packet/rule.ts';
 import { clusterCidrIn, type ServicePort, type ServiceSet, targetsOf } from './set.ts';
 import { nftablesTables } from './tables.ts';
 

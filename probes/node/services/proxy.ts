@@ -1,7 +1,7 @@
-import { podNetwork } from '../pods/network.ts';
 import { defineFact, type Facts } from '../../facts.ts';
-import { hostProcesses, links } from '../basics.ts';
 import type { Store } from '../../packet/rule.ts';
+import { hostProcesses, links } from '../basics.ts';
+import { podNetwork } from '../pods/network.ts';
 import { kubeProxyEmbedded, kubeProxyProcess, reportedMode } from './kube-proxy.ts';
 import { serviceRules } from './rules.ts';
 import type { ProxyMode } from './set.ts';

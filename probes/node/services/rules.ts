@@ -1,7 +1,7 @@
 import { canonical } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
-import { links } from '../basics.ts';
 import type { Store } from '../../packet/rule.ts';
+import { links } from '../basics.ts';
 import { iptablesServices } from './iptables.ts';
 import { ipvsServices } from './ipvs.ts';
 import { reportedMode } from './kube-proxy.ts';

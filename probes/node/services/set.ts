@@ -1,6 +1,7 @@
 import { isCidr } from '../../address.ts';
 import type { Evidence } from '../../finding.ts';
-import type { Endpoint, Store, Table } from '../../packet/rule.ts';
+import type { Endpoint } from '../../packet/packet.ts';
+import type { Store, Table } from '../../packet/rule.ts';
 
 export const proxyModes = ['iptables', 'nftables', 'ipvs'] as const;
 export type ProxyMode = (typeof proxyModes)[number];
@@ -39,7 +40,8 @@ export interface ServiceSet {
 
 export async function clusterCidrIn(table: Table, chain: string | undefined): Promise<string | undefined> {
   const [first] = (chain === undefined ? undefined : await table.rules(chain)) ?? [];
-  const range = /(?:! -s|saddr !=) (\S+) .*(?:KUBE-MARK-MASQ|mark)/.exec(first?.text ?? '')?.[1];
+  const masquerades = first?.usesMark === true || first?.jumps.some((name) => /^(KUBE-MARK-MASQ|mark-for-)/.test(name));
+  const range = masquerades ? first?.exceptSource : undefined;
   return range !== undefined && isCidr(range) ? range : undefined;
 }
 

@@ -1,9 +1,9 @@
-import { families, familyOf, isLoopback, addressOf } from '../../address.ts';
+import { addressOf, families, familyOf, isLoopback } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
+import { type Rule, sameTable, type Table } from '../../packet/rule.ts';
 import { links } from '../basics.ts';
 import { kubeletPresence } from '../installation.ts';
 import { packetModel } from '../packet-model.ts';
-import { type Rule, sameTable, type Table } from '../../packet/rule.ts';
 
 async function readTables(facts: Facts): Promise<Table[]> {
   const addresses = (await facts.get(links))

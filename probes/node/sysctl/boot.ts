@@ -1,8 +1,8 @@
 import picomatch from 'picomatch';
 import { defineFact } from '../../facts.ts';
 import { firstExisting } from '../installation.ts';
-import { pathOf } from './key.ts';
 import { dropIns, type Line, linesOf, strip } from './drop-ins.ts';
+import { pathOf } from './key.ts';
 
 export interface Assignment extends Line {
   /** Below /proc/sys. It may be a glob. */

@@ -1,10 +1,10 @@
 import { messageOf } from '../../errors.ts';
 import type { Facts } from '../../facts.ts';
 import type { Evidence, Remedy } from '../../finding.ts';
+import { sysctlName } from '../../packet/trace/branch.ts';
 import { sh } from '../../shell.ts';
 import { type Assignment, bootSysctls, isGlob, numberIn } from './boot.ts';
 import type { Line } from './drop-ins.ts';
-import { sysctlName } from '../../packet/trace/branch.ts';
 
 // It sorts after the numbered files, /etc/sysctl.conf's usual link among them.
 const OVERRIDES = '/etc/sysctl.d/zz-kubernetes-network.conf';

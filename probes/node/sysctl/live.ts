@@ -1,11 +1,5 @@
 import { defineFact } from '../../facts.ts';
+import { memoized } from '../../memoized.ts';
 
 /** Reads a sysctl by its path, once a cycle. One that this kernel does not offer is `undefined`. */
-export const liveSysctls = defineFact((host) => {
-  const values = new Map<string, Promise<string | undefined>>();
-  return Promise.resolve((path: string) => {
-    const value = values.get(path) ?? host.sysctl(path);
-    values.set(path, value);
-    return value;
-  });
-});
+export const liveSysctls = defineFact((host) => Promise.resolve(memoized((path: string) => host.sysctl(path))));

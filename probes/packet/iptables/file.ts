@@ -1,8 +1,8 @@
 import { BadInput, messageOf } from '../../errors.ts';
-import { parseIptablesRule } from './rule.ts';
-import { builtIn, iptablesTable } from './table.ts';
 import { limits } from '../limits.ts';
 import { entryOf, type Store, type Table } from '../rule.ts';
+import { parseIptablesRule } from './rule.ts';
+import { builtIn, iptablesTable } from './table.ts';
 
 interface Block {
   /** Missing for `iptables -S`, which does not name its table. */

@@ -1,19 +1,7 @@
-import { type Family, familyOf, prefixOf, spanOf } from '../../address.ts';
+import { familyOf, prefixOf, spanOf } from '../../address.ts';
 import { protocolNumber } from '../state.ts';
-import { every, negate, some, type Truth, Unknown, type View } from '../statement.ts';
-import { addressRange, fields, matches, only, type Pattern, type Value } from '../value.ts';
-
-export interface IpSet {
-  /** `['ip', 'port']` for hash:ip,port. */
-  dimensions: string[];
-  /** Missing for a set of ports or of sets. */
-  family: Family | undefined;
-  /** The most specific first, as the kernel tries them. */
-  entries: { parts: Pattern[]; nomatch: boolean }[];
-  /** For list:set: the names of its members, and the members once they are read. */
-  memberNames: string[];
-  members: (IpSet | undefined)[];
-}
+import { every, type IpSet, negate, type Pattern, some, type Truth, Unknown, type View } from '../statement.ts';
+import { addressRange, fields, matches, only, type Value } from '../value.ts';
 
 function parsePart(dimension: string, text: string, netmask: string | undefined): Pattern {
   if (dimension === 'ip' || dimension === 'net') {
@@ -66,7 +54,7 @@ function keyPart(dimension: string, source: boolean, view: View): Value {
       return (source ? fields.src : fields.dst)(view);
     case 'port': {
       const port = (source ? fields.sport : fields.dport)(view);
-      const isIcmp = [1, 58].includes(view.flight.protocol);
+      const isIcmp = [1, 58].includes(view.packet.protocol);
       return [fields.protocol(view), port ?? (isIcmp ? fields.icmpType(view) : 0n)];
     }
     case 'iface':
@@ -83,7 +71,7 @@ export function inIpset(set: IpSet | undefined, name: string, sides: string[], v
   if (!set) return new Unknown(`the members of the ipset ${name} are not known`);
   if (set.dimensions[0] === 'set')
     return some(set.memberNames, (member, index) => inIpset(set.members[index], member, sides, view));
-  if (sides.length < set.dimensions.length || (set.family ?? view.flight.family) !== view.flight.family) return false;
+  if (sides.length < set.dimensions.length || (set.family ?? view.packet.family) !== view.packet.family) return false;
   const key = set.dimensions.map((dimension, index) => keyPart(dimension, sides[index] === 'src', view));
   let result: Truth = false;
   for (const { parts, nomatch } of set.entries) {

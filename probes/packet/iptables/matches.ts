@@ -1,17 +1,21 @@
-import { type Flight, isTracked, isTranslated, protocolNumber, tupleOf } from '../state.ts';
-import { inIpset } from './ipset.ts';
+import { fixedType } from '../route/network.ts';
+import { isTracked, isTranslated, type PacketState, protocolNumber, tupleOf } from '../state.ts';
 import {
-  interfacePattern,
-  type Option,
-  parseAddress,
-  parseMark,
-  parseNumber,
-  parsePorts,
-  valueOf,
-} from './words.ts';
-import { fixedType, type Side } from '../route/network.ts';
-import { always, every, negate, never, some, type Test, type Truth, Unknown, unknown, type View } from '../statement.ts';
+  always,
+  every,
+  negate,
+  never,
+  type Side,
+  some,
+  type Test,
+  type Truth,
+  Unknown,
+  unknown,
+  type View,
+} from '../statement.ts';
 import { combine, type Expression, fields, matches, matchesAny, only, portOf, symbolValue } from '../value.ts';
+import { inIpset } from './ipset.ts';
+import { interfacePattern, type Option, parseAddress, parseMark, parseNumber, parsePorts, valueOf } from './words.ts';
 
 /** Builds the test of one option, negation included. `all` are the options of the same `-m`. */
 type Match = (option: Option, all: Option[]) => Test;
@@ -66,7 +70,7 @@ const device = (field: Expression): Match =>
 const protocol = plain((text) => {
   const number = protocolNumber(text);
   if (number === undefined) return unknown(`nodenet does not know the protocol ${text}`);
-  return number === 0 ? always : ({ flight }) => flight.protocol === number;
+  return number === 0 ? always : ({ packet }) => packet.protocol === number;
 });
 
 function masked(field: Expression, mask: bigint): Expression {
@@ -97,23 +101,23 @@ const state = plain((text) => {
   const kinds = (['snat', 'dnat'] as const).filter((kind) => names.includes(kind));
   return (view) =>
     (fields.ctState(view) & bits) !== 0n ||
-    (isTracked(view.flight) && kinds.some((kind) => isTranslated(view.flight, kind)));
+    (isTracked(view.packet) && kinds.some((kind) => isTranslated(view.packet, kind)));
 });
 
-/** Without a connection such an option fails, negated or not, unless `--ctstate` stands beside it. */
+/** For an untracked packet such an option never matches, negated or not, unless the match also has `--ctstate`. */
 const ofConnection =
   (match: Match): Match =>
   (option, all) => {
     const test = match(option, all);
-    return (view) => (isTracked(view.flight) ? test(view) : has(all, '--ctstate'));
+    return (view) => (isTracked(view.packet) ? test(view) : has(all, '--ctstate'));
   };
 
 const tupleOptions = (prefix: string, direction: 'original' | 'reply'): Record<string, Match> => {
   const port = (side: 'sport' | 'dport'): Match =>
-    ofConnection(ports(({ flight }) => portOf(flight, side, tupleOf(flight, direction))));
+    ofConnection(ports(({ packet }) => portOf(packet, side, tupleOf(packet, direction))));
   return {
-    [`${prefix}src`]: ofConnection(address(({ flight }) => tupleOf(flight, direction).src)),
-    [`${prefix}dst`]: ofConnection(address(({ flight }) => tupleOf(flight, direction).dst)),
+    [`${prefix}src`]: ofConnection(address(({ packet }) => tupleOf(packet, direction).src)),
+    [`${prefix}dst`]: ofConnection(address(({ packet }) => tupleOf(packet, direction).dst)),
     [`${prefix}srcport`]: port('sport'),
     [`${prefix}dstport`]: port('dport'),
   };
@@ -125,11 +129,11 @@ const addressType = (side: Side): Match =>
     const limit = has(all, '--limit-iface-in') ? 'in' : has(all, '--limit-iface-out') ? 'out' : undefined;
     const routed = types.filter((type) => ['local', 'anycast', 'unreachable'].includes(type));
     return (view) => {
-      const { flight, network } = view;
-      const type = network.addressType(view, side, limit && flight[limit]);
-      if (flight.family === 'ipv4') return type instanceof Unknown ? type : types.includes(type);
+      const { packet, network } = view;
+      const type = network.addressType(view, side, limit && packet[limit]);
+      if (packet.family === 'ipv4') return type instanceof Unknown ? type : types.includes(type);
       // IPv6 wants every class that is named, of which its local addresses are unicast too, and one of the route types.
-      const own = fixedType(flight[side], 'ipv6') ?? 'unicast';
+      const own = fixedType(packet[side], 'ipv6') ?? 'unicast';
       if (types.some((named) => !routed.includes(named) && named !== own)) return false;
       if (routed.length === 0) return true;
       if (type instanceof Unknown) return type;
@@ -138,8 +142,8 @@ const addressType = (side: Side): Match =>
   });
 
 const icmpType = (request: string, reply: string): Match =>
-  plain((text) => ({ flight }) => {
-    const own = flight.reply ? [reply, 'echo-reply', 'pong'] : [request, 'echo-request', 'ping'];
+  plain((text) => ({ packet }) => {
+    const own = packet.reply ? [reply, 'echo-reply', 'pong'] : [request, 'echo-request', 'ping'];
     return text === 'any' || own.includes(text.replace(/\/0$/, ''));
   });
 
@@ -150,19 +154,19 @@ function portNamed(port: string | undefined, text: string): Truth {
 
 /** A packet that no bridge passed to netfilter meets only the negated options. */
 const physdev =
-  (test: (flight: Flight, option: Option) => Truth): Match =>
+  (test: (packet: PacketState, option: Option) => Truth): Match =>
   (option) =>
-  ({ flight }) =>
-    flight.bridge ? test(flight, option) : option.negated;
+  ({ packet }) =>
+    packet.bridge ? test(packet, option) : option.negated;
 const isCrossing = physdev(({ bridge }, { negated }) => (bridge === 'crossing') !== negated);
 
 function passesReversePath(view: View, all: Option[]): Truth {
-  if (view.flight.in === 'lo') return true;
+  if (view.packet.in === 'lo') return true;
   const found = view.network.routeToward(view, 'src', { mark: has(all, '--validmark') });
   if (found instanceof Unknown) return found;
-  if (found.type === 'local' && has(all, '--accept-local') && view.flight.family === 'ipv6') return true;
+  if (found.type === 'local' && has(all, '--accept-local') && view.packet.family === 'ipv6') return true;
   if (found.type !== 'unicast' && !(found.type === 'local' && has(all, '--accept-local'))) return false;
-  return has(all, '--loose') || found.hops.some((hop) => hop.device === view.flight.in);
+  return has(all, '--loose') || found.hops.some((hop) => hop.device === view.packet.in);
 }
 
 const portOptions = { '--sport': ports(fields.sport), '--dport': ports(fields.dport) };
@@ -206,7 +210,7 @@ export const optionsByModule: Record<string, Record<string, Match>> = {
   conntrack: {
     '--ctstate': state,
     '--ctproto': ofConnection(protocol),
-    '--ctdir': ofConnection(plain((text) => (view) => (view.flight.state === 'established') === (text === 'REPLY'))),
+    '--ctdir': ofConnection(plain((text) => (view) => (view.packet.state === 'established') === (text === 'REPLY'))),
     '--ctstatus': ofConnection(
       plain((text) => {
         const field = masked(fields.ctStatus, flagBits(text));
@@ -225,8 +229,8 @@ export const optionsByModule: Record<string, Record<string, Match>> = {
   pkttype: {
     '--pkt-type': plain(
       (text) =>
-        ({ flight }) =>
-          (fixedType(flight.dst, flight.family) ?? 'unicast') === text.replace('host', 'unicast'),
+        ({ packet }) =>
+          (fixedType(packet.dst, packet.family) ?? 'unicast') === text.replace('host', 'unicast'),
     ),
   },
   set: {
@@ -263,7 +267,7 @@ export const wholeModules: Record<string, (all: Option[]) => Test> = {
     return set ? () => !set.negated : unknown('it depends on recent traffic');
   },
   owner: (all) => (view) =>
-    view.flight.in === undefined
+    view.packet.in === undefined
       ? new Unknown('it depends on the program that sends the packet')
       : every(all, ({ negated }) => negated),
   // The traced packets have no IPv6 extension headers.

@@ -1,10 +1,10 @@
+import { type ChainId, entryOf, type Rule, type Selector } from '../rule.ts';
 import { protocolName, protocolNumber } from '../state.ts';
+import { always, every, opaque, type Statement, Unknown, unknown } from '../statement.ts';
+import { addressRange, fields } from '../value.ts';
 import { baseOptions, optionsByModule, wholeModules } from './matches.ts';
 import { dnatEndpoints, targets } from './targets.ts';
 import { interfacePattern, type Option, parseOptions, valueOf } from './words.ts';
-import { type ChainId, entryOf, type Rule, type Selector } from '../rule.ts';
-import { always, every, opaque, type Statement, Unknown, unknown } from '../statement.ts';
-import { addressRange, fields } from '../value.ts';
 
 interface Extension {
   name: string;
@@ -132,6 +132,9 @@ function parseAnyRule(text: string, at: ChainId, position: number, isChain: (nam
     jumps: [],
     dnat: target?.name === 'DNAT' ? dnatEndpoints(target.options) : [],
     selector: selectorOf(options),
+    exceptSource: options.find(({ name, negated }) => name === '-s' && negated)?.values[0],
+    usesMark: options.some(({ name }) => name.endsWith('mark')),
+    untracks: target?.name === 'NOTRACK' || options.some(({ name }) => name === '--notrack'),
     sets: options.flatMap((option) => (option.name === '--match-set' ? [valueOf(option)] : [])),
     statements: [],
   };

@@ -1,16 +1,8 @@
 import { messageOf } from '../../errors.ts';
+import { memoized, obtain } from '../../memoized.ts';
+import type { Hook } from '../packet.ts';
+import { type BaseChain, type ChainId, chainLabel, entryOf, type Rule, type Table, type TableId } from '../rule.ts';
 import { parseIptablesRule } from './rule.ts';
-import { memoized } from '../../memoized.ts';
-import {
-  type BaseChain,
-  type ChainId,
-  chainLabel,
-  entryOf,
-  type Hook,
-  type Rule,
-  type Table,
-  type TableId,
-} from '../rule.ts';
 
 const everywhere = (priority: number, ...names: Hook[]): Partial<Record<Hook, number>> =>
   Object.fromEntries(names.map((hook) => [hook, priority]));
@@ -49,8 +41,7 @@ function index(lines: Iterable<string>): Map<string, ChainText> {
   for (const line of lines) {
     const [, kind, name, policy = '-'] = /^(:|-[PNA] )(\S+) ?(\S+)?/.exec(line) ?? [];
     if (name === undefined) continue;
-    const chain = chains.get(name) ?? { policy: '-', rules: [] };
-    chains.set(name, chain);
+    const chain = obtain(chains, name, (): ChainText => ({ policy: '-', rules: [] }));
     if (kind === '-A ') chain.rules.push(line.trimEnd());
     else chain.policy = policy;
   }
@@ -75,7 +66,7 @@ function parseChain(
 const LONG_CHAIN_BYTES = 2 ** 15;
 const MAX_REMEMBERED_CHAINS = 8;
 
-/** Long chains as they were last parsed. They are read afresh each cycle, but parsing 10,000 Services is most of one. */
+/** Long chains as they were last parsed. They are read again in each cycle, but parsing 10,000 Services would take most of it. */
 const remembered = new Map<string, { text: string; rules: Rule[] | undefined }>();
 
 /** `text` is the listing of one chain, or of the built-in ones. Only the rules that are new in it are parsed. */

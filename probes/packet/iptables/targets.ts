@@ -1,8 +1,8 @@
 import { fromNumber } from '../../address.ts';
-import { ALL_BITS, type Option, parseAddress, parseMark, parseNumber, valueOf } from './words.ts';
-import type { Endpoint } from '../rule.ts';
+import type { Endpoint } from '../packet.ts';
 import { type Action, always, queue, type Statement } from '../statement.ts';
 import { combine, type Expression, fields, numberOrUnknown } from '../value.ts';
+import { ALL_BITS, type Option, parseAddress, parseMark, parseNumber, valueOf } from './words.ts';
 
 type Target = (options: Option[]) => Statement;
 
@@ -98,10 +98,10 @@ const connmark: Target = (options) => {
 
 const netmap: Target = (options) => {
   const { first, last } = parseAddress(required(options, '--to'));
-  return ({ flight, hook }) => {
+  return ({ packet, hook }) => {
     const [kind, old] = ['prerouting', 'output'].includes(hook)
-      ? (['dnat', flight.dst] as const)
-      : (['snat', flight.src] as const);
+      ? (['dnat', packet.dst] as const)
+      : (['snat', packet.src] as const);
     return { kind, address: first | (old & (last - first)) };
   };
 };
@@ -120,9 +120,9 @@ export const targets: Record<string, Target> = {
   REJECT(options) {
     const option = find(options, '--reject-with');
     const given = option && valueOf(option);
-    return ({ flight }) => ({
+    return ({ packet }) => ({
       kind: 'reject',
-      with: given ?? (flight.family === 'ipv4' ? 'icmp-port-unreachable' : 'icmp6-port-unreachable'),
+      with: given ?? (packet.family === 'ipv4' ? 'icmp-port-unreachable' : 'icmp6-port-unreachable'),
     });
   },
   DNAT: nat('dnat', '--to-destination'),

@@ -1,4 +1,5 @@
-import { addressRange, type Range } from '../value.ts';
+import type { Range } from '../statement.ts';
+import { addressRange } from '../value.ts';
 
 /** `! --dport 80` */
 export interface Option {
@@ -9,6 +10,7 @@ export interface Option {
 
 const aliases = new Map(
   Object.entries({
+    '--append': '-A',
     '--source': '-s',
     '--src': '-s',
     '--destination': '-d',
@@ -40,11 +42,19 @@ const takesText = new Set([
   '-o',
 ]);
 
+const WORD = /"((?:[^"\\]|\\.)*)"|\S+/g;
+const unescaped = (quoted: string | undefined): string | undefined => quoted?.replace(/\\(.)/g, '$1');
+
+/** Returns the words of a line as iptables takes them on its command line. */
+export function wordsOf(line: string): string[] {
+  return [...line.matchAll(WORD)].map(([word, quoted]) => unescaped(quoted) ?? word);
+}
+
 /** Splits what follows `-A CHAIN` into options. */
 export function parseOptions(text: string): Option[] {
   const options: Option[] = [];
   let negated = false;
-  for (const [word, quoted] of text.matchAll(/"((?:[^"\\]|\\.)*)"|\S+/g)) {
+  for (const [word, quoted] of text.matchAll(WORD)) {
     const last = options.at(-1);
     const isText = last !== undefined && last.values.length === 0 && takesText.has(last.name);
     if (quoted === undefined && word.startsWith('"')) throw new Error('a quotation mark is not closed');
@@ -58,7 +68,7 @@ export function parseOptions(text: string): Option[] {
       // Before 1.4.3 the negation stood after the option: `-s ! 10.0.0.0/8`.
       last.negated ||= negated;
       negated = false;
-      last.values.push(quoted?.replace(/\\(.)/g, '$1') ?? word);
+      last.values.push(unescaped(quoted) ?? word);
     }
   }
   if (negated) throw new Error('nothing follows the last !');
@@ -101,4 +111,13 @@ export function parsePorts(text: string): Range | string {
 
 export function interfacePattern(text: string): string {
   return text.replace(/\+$/, '*');
+}
+
+/** Returns the options of a line of a saved file, with `-A CHAIN` first. Any other line has none. */
+export function savedOptions(line: string): Option[] {
+  try {
+    return parseOptions(line.replace(/^\[\d+:\d+\]/, ''));
+  } catch {
+    return [];
+  }
 }

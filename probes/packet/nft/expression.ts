@@ -1,9 +1,8 @@
-import { isTracked, protocolNumber, tupleOf } from '../state.ts';
+import type { SetElement } from '../packet.ts';
 import { fixedType } from '../route/network.ts';
-import { bare, isList, listOf, member, numberIn, tagged, textIn } from './json.ts';
-import { nftText } from './text.ts';
-import { entryOf, nftFamilyOf, type SetElement } from '../rule.ts';
-import { type Truth, Unknown, unknown, type View } from '../statement.ts';
+import { entryOf, nftFamilyOf } from '../rule.ts';
+import { isTracked, protocolNumber, tupleOf } from '../state.ts';
+import { type Pattern, type Truth, Unknown, unknown, type View } from '../statement.ts';
 import {
   addressRange,
   combine,
@@ -11,11 +10,12 @@ import {
   fields,
   isMissing,
   matches,
-  type Pattern,
   portOf,
   symbolValue,
   type Value,
 } from '../value.ts';
+import { bare, isList, listOf, member, numberIn, tagged, textIn } from './json.ts';
+import { nftText } from './text.ts';
 
 const MAX_DRAWS = 65536;
 
@@ -114,16 +114,16 @@ function payload(body: unknown, whole: unknown): Expression {
   const header = textIn(body, 'protocol') ?? '';
   const field = entryOf(entryOf(payloadFields, header) ?? {}, textIn(body, 'field') ?? '') ?? unsupported(whole);
   if (header === 'ip' || header === 'ip6')
-    return (view) => (nftFamilyOf(view.flight.family) === header ? field(view) : undefined);
+    return (view) => (nftFamilyOf(view.packet.family) === header ? field(view) : undefined);
   if (header === 'arp') return () => undefined;
   const number = protocolNumber(header);
-  if (number !== undefined) return (view) => (view.flight.protocol === number ? field(view) : undefined);
+  if (number !== undefined) return (view) => (view.packet.protocol === number ? field(view) : undefined);
   // `th` reads whatever follows the IP header.
   return header === 'th' ? (view) => field(view) ?? new Unknown('this protocol has no ports') : field;
 }
 
-const ofSender: Expression = ({ flight }) =>
-  flight.in === undefined ? new Unknown('it depends on the program that sends the packet') : undefined;
+const ofSender: Expression = ({ packet }) =>
+  packet.in === undefined ? new Unknown('it depends on the program that sends the packet') : undefined;
 
 const metaFields: Record<string, Expression> = {
   iif: fields.in,
@@ -132,9 +132,9 @@ const metaFields: Record<string, Expression> = {
   oifname: fields.out,
   mark: fields.mark,
   l4proto: fields.protocol,
-  nfproto: ({ flight }) => flight.family,
-  protocol: ({ flight }) => nftFamilyOf(flight.family),
-  pkttype: ({ flight }) => fixedType(flight.dst, flight.family) ?? 'host',
+  nfproto: ({ packet }) => packet.family,
+  protocol: ({ packet }) => nftFamilyOf(packet.family),
+  pkttype: ({ packet }) => fixedType(packet.dst, packet.family) ?? 'host',
   skuid: ofSender,
   skgid: ofSender,
 };
@@ -148,16 +148,16 @@ function conntrack(body: unknown, whole: unknown): Expression {
     status: fields.ctStatus,
     mark: fields.ctMark,
     protocol: fields.protocol,
-    l3proto: ({ flight }) => flight.family,
-    direction: ({ flight }) => (flight.state === 'established' ? 'reply' : 'original'),
-    saddr: ({ flight }) => tupleOf(flight, direction).src,
-    daddr: ({ flight }) => tupleOf(flight, direction).dst,
-    'proto-src': ({ flight }) => portOf(flight, 'sport', tupleOf(flight, direction)),
-    'proto-dst': ({ flight }) => portOf(flight, 'dport', tupleOf(flight, direction)),
+    l3proto: ({ packet }) => packet.family,
+    direction: ({ packet }) => (packet.state === 'established' ? 'reply' : 'original'),
+    saddr: ({ packet }) => tupleOf(packet, direction).src,
+    daddr: ({ packet }) => tupleOf(packet, direction).dst,
+    'proto-src': ({ packet }) => portOf(packet, 'sport', tupleOf(packet, direction)),
+    'proto-dst': ({ packet }) => portOf(packet, 'dport', tupleOf(packet, direction)),
   };
   const field = entryOf(known, key) ?? unsupported(whole);
   return (view) =>
-    isTracked(view.flight) && (family === undefined || family === nftFamilyOf(view.flight.family))
+    isTracked(view.packet) && (family === undefined || family === nftFamilyOf(view.packet.family))
       ? field(view)
       : undefined;
 }
@@ -167,11 +167,11 @@ function fib(body: unknown): Expression {
   const flags = listOf(member(body, 'flags'));
   const side = flags.includes('saddr') ? 'src' : 'dst';
   return (view) => {
-    const { flight, network, hook } = view;
-    const device = flags.includes('iif') ? flight.in : flags.includes('oif') ? flight.out : undefined;
+    const { packet, network, hook } = view;
+    const device = flags.includes('iif') ? packet.in : flags.includes('oif') ? packet.out : undefined;
     if (textIn(body, 'result') === 'type') return network.addressType(view, side, device);
-    if (flight.in === 'lo' && hook !== 'forward') return 'lo';
-    const from = hook === 'forward' && side === 'src' && flags.includes('iif') ? flight.out : undefined;
+    if (packet.in === 'lo' && hook !== 'forward') return 'lo';
+    const from = hook === 'forward' && side === 'src' && flags.includes('iif') ? packet.out : undefined;
     const found = network.routeToward(view, side, { mark: flags.includes('mark'), in: from });
     if (found instanceof Unknown) return found;
     const hop = found.hops.find((it) => device === undefined || it.device === device);

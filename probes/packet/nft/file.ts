@@ -1,9 +1,9 @@
 import { BadInput, messageOf } from '../../errors.ts';
 import { limits } from '../limits.ts';
-import { isList, member, tagged, textIn } from './json.ts';
-import { nftTable } from './table.ts';
 import { chainLabel, type Table } from '../rule.ts';
 import { unknown } from '../statement.ts';
+import { isList, member, tagged, textIn } from './json.ts';
+import { nftTable } from './table.ts';
 
 const lineAt = (text: string, offset: number): number => text.slice(0, offset).split('\n').length;
 

@@ -1,9 +1,7 @@
 import { isAddress } from '../../address.ts';
+import type { Endpoint } from '../packet.ts';
+import { type ChainId, entryOf, nftFamilyOf, type Rule, type Selector } from '../rule.ts';
 import { protocolName, protocolNumber, TCP } from '../state.ts';
-import { compile, constantOf, type Needs, search, setOf } from './expression.ts';
-import { descendants, listOf, member, numberIn, tagged, textIn } from './json.ts';
-import { nftText } from './text.ts';
-import { type ChainId, type Endpoint, entryOf, nftFamilyOf, type Rule, type Selector } from '../rule.ts';
 import {
   type Action,
   always,
@@ -16,6 +14,9 @@ import {
   unknown,
 } from '../statement.ts';
 import { combine, isMissing, matches, numberOrUnknown, only, type Value } from '../value.ts';
+import { compile, constantOf, type Needs, search, setOf } from './expression.ts';
+import { descendants, listOf, member, numberIn, tagged, textIn } from './json.ts';
+import { nftText } from './text.ts';
 
 const comparisons: Record<string, (value: bigint, given: bigint) => boolean> = {
   in: (value, given) => (value & given) !== 0n,
@@ -88,9 +89,9 @@ const rejections: Record<string, [ipv4: string, ipv6: string]> = {
 function reject(body: unknown): Statement {
   const [type = 'icmpx', code = 'port-unreachable'] = [textIn(body, 'type'), textIn(body, 'expr')];
   const [ipv4, ipv6] = entryOf(rejections, code) ?? [code, code];
-  return ({ flight }) => {
-    if (type === 'tcp reset') return flight.protocol === TCP && { kind: 'reject', with: 'tcp-reset' };
-    if (flight.family === 'ipv4') return type !== 'icmpv6' && { kind: 'reject', with: `icmp-${ipv4}` };
+  return ({ packet }) => {
+    if (type === 'tcp reset') return packet.protocol === TCP && { kind: 'reject', with: 'tcp-reset' };
+    if (packet.family === 'ipv4') return type !== 'icmpv6' && { kind: 'reject', with: `icmp-${ipv4}` };
     return type !== 'icmp' && { kind: 'reject', with: `icmp6-${ipv6}` };
   };
 }
@@ -104,7 +105,7 @@ const nat =
     );
     const lastPort = constantOf(listOf(member(member(body, 'port'), 'range'))[1]);
     return (view) => {
-      if (family !== undefined && family !== nftFamilyOf(view.flight.family)) return false;
+      if (family !== undefined && family !== nftFamilyOf(view.packet.family)) return false;
       const given: Value[] = [address ? address(view) : '', port ? port(view) : ''];
       if (isMissing(given)) return false;
       // A map may give the address and the port as one concatenation.
@@ -186,6 +187,12 @@ function selectorOf(parts: unknown[]): Selector {
   return selector;
 }
 
+function exceptSource(parts: unknown[]): string | undefined {
+  const negated = parts.map((part) => member(part, 'match')).filter((it) => textIn(it, 'op') === '!=');
+  const source = negated.find((it) => textIn(member(member(it, 'left'), 'payload'), 'field') === 'saddr');
+  return source === undefined ? undefined : nftText(member(source, 'right'));
+}
+
 function dnatEndpoints(body: unknown): Endpoint[] {
   const target = member(body, 'addr');
   const inline = listOf(member(member(member(target, 'map'), 'data'), 'set')).map((pair) => listOf(pair)[1]);
@@ -219,6 +226,9 @@ export function parseNftRule(json: unknown, at: ChainId, position: number): Rule
     jumps: [...descendants(parts)].flatMap((it) => textIn(member(it, 'jump') ?? member(it, 'goto'), 'target') ?? []),
     dnat: parts.flatMap((part) => dnatEndpoints(member(part, 'dnat'))),
     selector: selectorOf(parts),
+    exceptSource: exceptSource(parts),
+    usesMark: [...descendants(parts)].some((it) => textIn(member(it, 'meta'), 'key') === 'mark'),
+    untracks: parts.some((part) => tagged(part)[0] === 'notrack'),
     statements: compiled,
   };
 }

@@ -1,8 +1,9 @@
 import { memoized } from '../../memoized.ts';
+import { hooks, type SetElement } from '../packet.ts';
+import type { BaseChain, Rule, Table, TableId } from '../rule.ts';
 import { bare, isList, listOf, member, numberIn, tagged, textIn } from './json.ts';
 import { parseNftRule } from './rule.ts';
 import { nftText } from './text.ts';
-import { type BaseChain, hooks, type Rule, type SetElement, type Table, type TableId } from '../rule.ts';
 
 function baseChainOf(id: TableId, json: unknown): BaseChain[] {
   const hook = hooks.find((name) => name === textIn(json, 'hook'));

@@ -1,5 +1,5 @@
-import { bare, isList, listOf, member, membersOf, tagged, textIn } from './json.ts';
 import { entryOf } from '../rule.ts';
+import { bare, isList, listOf, member, membersOf, tagged, textIn } from './json.ts';
 
 const unqualified = ['iif', 'oif', 'iifname', 'oifname', 'iifgroup', 'oifgroup'];
 const words = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(' ');

@@ -1,21 +1,9 @@
 import { addressOf, type Family, familyOf, fromNumber, toNumber } from '../../address.ts';
 import type { Link } from '../../host/net/links.ts';
-import { type Flight, isOnLoopback } from '../state.ts';
-import type { Lookup, Router } from './router.ts';
+import { isOnLoopback } from '../state.ts';
+import { type Network, type Side, Unknown, type View } from '../statement.ts';
 import { sourceAddress } from './query.ts';
-import { Unknown, type View } from '../statement.ts';
-
-export type Side = 'src' | 'dst';
-
-/** What rules ask about the node's addresses and routes. */
-export interface Network {
-  /** `local`, `unicast`, `broadcast`, `multicast`… With a device, only that one's addresses are local. */
-  addressType(view: View, side: Side, device?: string): string | Unknown;
-  /** The route toward one of the packet's addresses, from the other. */
-  routeToward(view: View, side: Side, options: { mark: boolean; in?: string }): Pick<Lookup, 'type' | 'hops'> | Unknown;
-  /** The address that MASQUERADE or REDIRECT puts in. */
-  natAddress(flight: Flight, kind: 'masquerade' | 'redirect'): bigint | undefined;
-}
+import type { Router } from './router.ts';
 
 /** The type that an address has on every machine. */
 export function fixedType(address: bigint, family: Family): string | undefined {
@@ -28,8 +16,8 @@ const loopback = (family: Family): bigint => toNumber(family === 'ipv4' ? '127.0
 
 export function liveNetwork(router: Router, links: Link[]): Network {
   return {
-    addressType({ flight }, side, device) {
-      const { family, [side]: address } = flight;
+    addressType({ packet }, side, device) {
+      const { family, [side]: address } = packet;
       const fixed = fixedType(address, family);
       if (fixed) return fixed;
       // IPv4 looks only at the local table, and IPv6 routes.
@@ -39,25 +27,25 @@ export function liveNetwork(router: Router, links: Link[]): Network {
       if (type === 'none') return 'unreachable';
       return device === undefined || hops.some((hop) => hop.device === device) ? type : 'unicast';
     },
-    routeToward({ flight }, side, options) {
-      if (options.mark && flight.mark === undefined) return new Unknown('the mark that picks the route is not known');
-      const [dst, src] = side === 'src' ? [flight.src, flight.dst] : [flight.dst, flight.src];
-      const protocol = flight.family === 'ipv6' ? flight.protocol : undefined;
-      return router.lookup({ dst, src, protocol, in: options.in, mark: options.mark ? flight.mark : 0n });
+    routeToward({ packet }, side, options) {
+      if (options.mark && packet.mark === undefined) return new Unknown('the mark that picks the route is not known');
+      const [dst, src] = side === 'src' ? [packet.src, packet.dst] : [packet.dst, packet.src];
+      const protocol = packet.family === 'ipv6' ? packet.protocol : undefined;
+      return router.lookup({ dst, src, protocol, in: options.in, mark: options.mark ? packet.mark : 0n });
     },
-    natAddress(flight, kind) {
-      const { family, dst } = flight;
+    natAddress(packet, kind) {
+      const { family, dst } = packet;
       if (kind === 'redirect') {
-        if (flight.in === undefined) return loopback(family);
-        const own = links.find(({ name }) => name === flight.in)?.addresses;
+        if (packet.in === undefined) return loopback(family);
+        const own = links.find(({ name }) => name === packet.in)?.addresses;
         const first = own?.find(
           ({ cidr, scope }) => familyOf(cidr) === family && (family === 'ipv4' || scope !== 'link'),
         );
         return first && toNumber(addressOf(first.cidr));
       }
-      const hop = router.lookup(flight).hops.find(({ device }) => device === flight.out);
+      const hop = router.lookup(packet).hops.find(({ device }) => device === packet.out);
       const gateway = family === 'ipv4' && hop?.gateway?.includes('.') ? hop.gateway : undefined;
-      const address = sourceAddress(links, flight.out, gateway ?? fromNumber(dst, family));
+      const address = sourceAddress(links, packet.out, gateway ?? fromNumber(dst, family));
       return address === undefined ? undefined : toNumber(address);
     },
   };
@@ -65,11 +53,11 @@ export function liveNetwork(router: Router, links: Link[]): Network {
 
 /** For rules from a file: what follows from the interfaces that the user named. */
 export function assumedNetwork(givenOut: string | undefined): Network {
-  function isLocal({ flight, hook }: View, side: Side): boolean | Unknown {
-    const sentHere = flight.in === undefined || flight.in === 'lo';
-    if (isOnLoopback(flight, side)) return true;
+  function isLocal({ packet, hook }: View, side: Side): boolean | Unknown {
+    const sentHere = packet.in === undefined || packet.in === 'lo';
+    if (isOnLoopback(packet, side)) return true;
     if (side === 'src') return sentHere;
-    if (sentHere) return flight.in === 'lo' || givenOut === 'lo' || flight.dst === flight.original.src;
+    if (sentHere) return packet.in === 'lo' || givenOut === 'lo' || packet.dst === packet.original.src;
     if (givenOut === undefined) return true;
     // A NodePort or a published port is forwarded although it is addressed to the node.
     return hook === 'prerouting' && new Unknown("the file does not tell whether the destination is the node's own");
@@ -77,15 +65,15 @@ export function assumedNetwork(givenOut: string | undefined): Network {
   return {
     addressType(view, side) {
       const local = isLocal(view, side);
-      return fixedType(view.flight[side], view.flight.family) ?? (local === true ? 'local' : local || 'unicast');
+      return fixedType(view.packet[side], view.packet.family) ?? (local === true ? 'local' : local || 'unicast');
     },
-    routeToward: ({ flight }, side) =>
-      side === 'src' && flight.in !== undefined
-        ? { type: 'unicast', hops: [{ device: flight.in, flags: [] }] }
+    routeToward: ({ packet }, side) =>
+      side === 'src' && packet.in !== undefined
+        ? { type: 'unicast', hops: [{ device: packet.in, flags: [] }] }
         : new Unknown('the file holds no routes'),
-    natAddress(flight, kind) {
-      if (kind === 'masquerade') return flight.src;
-      return flight.in === undefined ? loopback(flight.family) : flight.dst;
+    natAddress(packet, kind) {
+      if (kind === 'masquerade') return packet.src;
+      return packet.in === undefined ? loopback(packet.family) : packet.dst;
     },
   };
 }

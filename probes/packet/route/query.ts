@@ -1,9 +1,9 @@
 import { addressOf, contains, familyOf, toNumber } from '../../address.ts';
 import type { Link } from '../../host/net/links.ts';
-import { protocolNumber } from '../state.ts';
 import type { Model } from '../model.ts';
-import { lookupText } from './text.ts';
+import { protocolNumber } from '../state.ts';
 import { type Lookup, routerOf } from './router.ts';
+import { lookupText } from './text.ts';
 
 /** The node's address that speaks to `peer`, a gateway or a neighbour, through `device`. */
 export function sourceAddress(links: Link[], device: string | undefined, peer: string): string | undefined {

@@ -1,7 +1,7 @@
 import { type Family, prefixOf, spanOf } from '../../address.ts';
 import type { NextHop, Route, RoutingRule } from '../../host/net/routing.ts';
-import { protocolNumber } from '../state.ts';
 import type { Model } from '../model.ts';
+import { protocolNumber } from '../state.ts';
 import { addressRange } from '../value.ts';
 
 interface Query {

@@ -1,25 +1,7 @@
 import type { Route, RoutingRule } from '../../host/net/routing.ts';
-import { type BaseChain, chainLabel, type Endpoint, type Hook, type Rule, ruleLabel } from '../rule.ts';
-
-/** The first packet of a connection: a SYN for TCP, an echo request for ICMP. */
-export interface Packet {
-  src: string;
-  dst: string;
-  /** `tcp`, `udp`, `sctp`, `icmp`, `ipip`, `esp`, `gre`…, or a number as text. */
-  protocol: string;
-  /** An ephemeral port when left out. */
-  sport?: number;
-  /** Unknown when left out. */
-  dport?: number;
-  /** The interface that it arrives on: a bridge, or one of its ports. Without it, the node sends the packet. */
-  in?: string;
-  /** The port of the bridge `in` that it arrives on. Unknown when left out. */
-  inPort?: string;
-  /** The interface that it leaves by. Given only to a model without routes. */
-  out?: string;
-  /** The port that it leaves by, should it be bridged. Unknown when left out. */
-  outPort?: string;
-}
+import type { Hook, Packet, Rewrite } from '../packet.ts';
+import { type BaseChain, chainLabel, type Rule, ruleLabel } from '../rule.ts';
+import type { Action } from '../statement.ts';
 
 export type Decider =
   | { kind: 'rule'; rule: Rule }
@@ -42,18 +24,15 @@ export interface Step extends Description {
   depth: number;
   /** What it did to the packet, or what was assumed: `destination becomes 10.0.0.1:6443`. */
   effect?: string;
+  /** The rule that the packet met, and what that rule did. Checks read these, and never the texts. */
+  rule?: Rule;
+  action?: Action;
 }
 
-/** Something that the tracer cannot know, and so followed every way. */
+/** Something that the tracer cannot know. It follows every possible outcome. */
 export interface Doubt {
   at: Decider;
   why: string;
-}
-
-export interface Rewrite {
-  kind: 'dnat' | 'snat';
-  rule: Rule;
-  to: Endpoint;
 }
 
 /** What conntrack keeps for the reply. */

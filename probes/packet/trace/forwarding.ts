@@ -1,11 +1,11 @@
 import { fromNumber } from '../../address.ts';
 import type { Link } from '../../host/net/links.ts';
-import type { Decider } from './branch.ts';
-import { type Flight, isOnLoopback } from '../state.ts';
 import type { Model } from '../model.ts';
 import { fixedType } from '../route/network.ts';
-import { lookupText } from '../route/text.ts';
 import type { Lookup, Router } from '../route/router.ts';
+import { lookupText } from '../route/text.ts';
+import { isOnLoopback, type PacketState } from '../state.ts';
+import type { Decider } from './branch.ts';
 
 /** What routing does with a packet. */
 export type Routed =
@@ -21,20 +21,23 @@ const refusals: Record<string, { own: string; ipv4?: string; ipv6?: string }> = 
   blackhole: { own: 'EINVAL' },
 };
 
+/** Every IPv4 interface has these, and every snapshot holds them. */
+export const ipv4Switches = ['forwarding', 'rp_filter', 'route_localnet', 'accept_local', 'src_valid_mark'];
+
 const kernel = (text: string): Routed => ({ verdict: 'drop', by: { kind: 'kernel', text } });
 const isLocal = (type: string): boolean => ['local', 'broadcast', 'anycast'].includes(type);
 
-function routeDecider({ dst, family }: Flight, found: Lookup): Decider {
+function routeDecider({ dst, family }: PacketState, found: Lookup): Decider {
   const address = fromNumber(dst, family);
   return { kind: 'route', dst: address, route: found.route, rule: found.rule, text: lookupText(found, address) };
 }
 
-function refused(flight: Flight, found: Lookup, sentHere: boolean): Routed {
-  const by = routeDecider(flight, found);
+function refused(packet: PacketState, found: Lookup, sentHere: boolean): Routed {
+  const by = routeDecider(packet, found);
   // An unreachable rule reports the network, where an unreachable route reports the host.
   const refusal = refusals[found.type === 'unreachable' && !found.route ? 'none' : found.type];
   if (!refusal) return { verdict: 'unknown', by };
-  const answer = refusal[flight.family];
+  const answer = refusal[packet.family];
   return { verdict: answer ? 'reject' : 'drop', by, errno: sentHere ? refusal.own : answer };
 }
 
@@ -51,44 +54,44 @@ export class Forwarding {
   }
 
   /** One result for each hop of the route. */
-  async output(flight: Flight, found: Lookup): Promise<Routed[]> {
-    const by = routeDecider(flight, found);
+  async output(packet: PacketState, found: Lookup): Promise<Routed[]> {
+    const by = routeDecider(packet, found);
     if (found.type === 'local' || found.type === 'anycast') return [{ fate: 'left', by, out: 'lo' }];
-    if (found.hops.length === 0 || found.type in refusals) return [refused(flight, found, true)];
+    if (found.hops.length === 0 || found.type in refusals) return [refused(packet, found, true)];
     return Promise.all(
       devicesOf(found).map(async (out): Promise<Routed> => {
-        const leaks = flight.family === 'ipv4' && out !== 'lo' && isOnLoopback(flight, 'src');
+        const leaks = packet.family === 'ipv4' && out !== 'lo' && isOnLoopback(packet, 'src');
         const blocked = leaks ? await this.#localnet(out, 'a loopback source may not leave the node') : undefined;
         return blocked ? { ...blocked, errno: 'EINVAL' } : { fate: 'left', by, out };
       }),
     );
   }
 
-  async input(flight: Flight, found: Lookup): Promise<Routed[]> {
-    const device = flight.in ?? '';
+  async input(packet: PacketState, found: Lookup): Promise<Routed[]> {
+    const device = packet.in ?? '';
     // A DHCP client's broadcast is delivered before its source is looked at.
-    if (flight.family === 'ipv4' && flight.src === 0n && flight.dst === 0xffffffffn)
+    if (packet.family === 'ipv4' && packet.src === 0n && packet.dst === 0xffffffffn)
       return [{ fate: 'delivered', by: { kind: 'kernel', text: 'a broadcast is for the node' } }];
-    const martian = await this.#martian(flight, device);
+    const martian = await this.#martian(packet, device);
     if (martian) return [martian];
-    const by = routeDecider(flight, found);
-    if (fixedType(flight.dst, flight.family) === 'multicast')
+    const by = routeDecider(packet, found);
+    if (fixedType(packet.dst, packet.family) === 'multicast')
       return [{ verdict: 'unknown', by: { kind: 'kernel', text: 'multicast is not traced' } }];
-    if (isLocal(found.type) || fixedType(flight.dst, flight.family))
-      return [(await this.#source(flight, device, undefined)) ?? { fate: 'delivered', by }];
+    if (isLocal(found.type) || fixedType(packet.dst, packet.family))
+      return [(await this.#source(packet, device, undefined)) ?? { fate: 'delivered', by }];
     // IPv6 looks at its forwarding switch only once it has a route.
-    if (found.type !== 'unicast' && flight.family === 'ipv6') return [refused(flight, found, false)];
-    const off = await this.#forwardingOff(flight, device);
+    if (found.type !== 'unicast' && packet.family === 'ipv6') return [refused(packet, found, false)];
+    const off = await this.#forwardingOff(packet, device);
     if (off) return [off];
-    if (found.type !== 'unicast') return [refused(flight, found, false)];
-    if (flight.family === 'ipv6' && flight.src >> 118n === 0x3fan)
+    if (found.type !== 'unicast') return [refused(packet, found, false)];
+    if (packet.family === 'ipv6' && packet.src >> 118n === 0x3fan)
       return [kernel('a link-local source is not forwarded')];
     return Promise.all(
-      devicesOf(found).map(async (out) => (await this.#source(flight, device, out)) ?? { fate: 'left', by, out }),
+      devicesOf(found).map(async (out) => (await this.#source(packet, device, out)) ?? { fate: 'left', by, out }),
     );
   }
 
-  async #forwardingOff({ family }: Flight, device: string): Promise<Routed | undefined> {
+  async #forwardingOff({ family }: PacketState, device: string): Promise<Routed | undefined> {
     const off = (path: string): Routed => ({
       verdict: 'drop',
       by: { kind: 'sysctl', path, value: '0', needed: '1', why: `packets that arrive on ${device} are not forwarded` },
@@ -103,13 +106,13 @@ export class Forwarding {
     return off((await this.#number('net/ipv4/ip_forward')) === 0 ? 'net/ipv4/ip_forward' : own);
   }
 
-  async #martian(flight: Flight, device: string): Promise<Routed | undefined> {
-    const side = (['dst', 'src'] as const).find((each) => isOnLoopback(flight, each));
+  async #martian(packet: PacketState, device: string): Promise<Routed | undefined> {
+    const side = (['dst', 'src'] as const).find((each) => isOnLoopback(packet, each));
     const name = side === 'dst' ? 'destination' : 'source';
-    if (fixedType(flight.src, flight.family)) return kernel('the source is not the address of one machine');
+    if (fixedType(packet.src, packet.family)) return kernel('the source is not the address of one machine');
     if (side === undefined) return undefined;
     const why = `a loopback ${name} may not arrive on ${device}`;
-    return flight.family === 'ipv4' ? this.#localnet(device, why) : kernel(why);
+    return packet.family === 'ipv4' ? this.#localnet(device, why) : kernel(why);
   }
 
   async #localnet(device: string | undefined, why: string): Promise<(Routed & { verdict: 'drop' }) | undefined> {
@@ -119,16 +122,16 @@ export class Forwarding {
   }
 
   /** IPv4's check of the source, fib_validate_source. */
-  async #source(flight: Flight, device: string, out: string | undefined): Promise<Routed | undefined> {
-    if (flight.family === 'ipv6') return undefined;
-    const { src, dst, sport, dport, protocol } = flight;
-    const mark = flight.mark && (await this.#either(device, 'src_valid_mark')) ? flight.mark : 0n;
+  async #source(packet: PacketState, device: string, out: string | undefined): Promise<Routed | undefined> {
+    if (packet.family === 'ipv6') return undefined;
+    const { src, dst, sport, dport, protocol } = packet;
+    const mark = packet.mark && (await this.#either(device, 'src_valid_mark')) ? packet.mark : 0n;
     const ports = this.#router.readsPorts && { sport: dport, dport: sport, protocol };
     const back = this.#router.lookup({ dst: src, src: dst, ...ports, mark, in: out });
     const source = fromNumber(src, 'ipv4');
     if (back.type === 'broadcast') return kernel(`the source ${source} is a broadcast address`);
     if (back.type === 'local' && !(await this.#either(device, 'accept_local'))) {
-      if (isOnLoopback(flight, 'src')) return kernel(`the source ${source} is the node's own`);
+      if (isOnLoopback(packet, 'src')) return kernel(`the source ${source} is the node's own`);
       const path = `net/ipv4/conf/${device}/accept_local`;
       const why = `the source ${source} is one of the node's own addresses`;
       return { verdict: 'drop', by: { kind: 'sysctl', path, value: '0', needed: '1', why } };
@@ -161,8 +164,9 @@ export class Forwarding {
 
   async #number(path: string): Promise<number> {
     const value = await this.#model.sysctl(path);
-    // Every IPv4 interface has these, so the interface itself has just gone.
-    if (value === undefined && path.startsWith('net/ipv4/')) throw new Error(`/proc/sys/${path} does not exist`);
+    // If one of these is missing, the interface itself has just gone.
+    if (value === undefined && path.startsWith('net/ipv4/') && ipv4Switches.some((name) => path.endsWith(`/${name}`)))
+      throw new Error(`/proc/sys/${path} does not exist`);
     return Number(value ?? 0);
   }
 }

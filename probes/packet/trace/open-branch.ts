@@ -1,7 +1,7 @@
-import { type Decider, describe, type Doubt, type Step } from './branch.ts';
 import type { Route } from '../../host/net/routing.ts';
-import { type Flight, keyOf } from '../state.ts';
 import type { BaseChain, Rule } from '../rule.ts';
+import { keyOf, type PacketState } from '../state.ts';
+import { type Decider, describe, type Doubt, type Step } from './branch.ts';
 
 export interface Decision {
   decidedBy: Decider;
@@ -16,20 +16,20 @@ export interface Assumption extends Doubt {
   outcome: number;
 }
 
-/** One of the branches that a trace is following. Branches share what they have in common. */
-export interface Runner {
-  flight: Flight;
-  trail?: { step: Step; before: Runner['trail'] };
+/** A branch that the trace is still following. Branches share what they have in common. */
+export interface OpenBranch {
+  packet: PacketState;
+  trail?: { step: Step; before: OpenBranch['trail'] };
   assumptions: Assumption[];
   /** The random choices so far. */
   draws: string;
-  /** The most telling reason so far why the packet goes on. */
+  /** The best reason found so far for why the packet is accepted. */
   passed?: Decision & { rank: number };
   route?: Route;
 }
 
-export interface Ending extends Decision {
-  runner: Runner;
+export interface EndedBranch extends Decision {
+  branch: OpenBranch;
   verdict: 'accept' | 'drop' | 'reject' | 'unknown';
   /** In iptables' words: `icmp-host-prohibited`, `tcp-reset`. */
   rejectWith?: string;
@@ -37,36 +37,36 @@ export interface Ending extends Decision {
   fate?: 'delivered' | 'left';
 }
 
-export function withStep(runner: Runner, step: Step): Runner {
-  return { ...runner, trail: { step, before: runner.trail } };
+export function withStep(branch: OpenBranch, step: Step): OpenBranch {
+  return { ...branch, trail: { step, before: branch.trail } };
 }
 
-export function noting(runner: Runner, stage: Step['stage'], decider: Decider, effect?: string): Runner {
-  return withStep(runner, { stage, depth: 0, ...describe(decider), effect });
+export function noting(branch: OpenBranch, stage: Step['stage'], decider: Decider, effect?: string): OpenBranch {
+  return withStep(branch, { stage, depth: 0, ...describe(decider), effect });
 }
 
-export function changing(runner: Runner, changes: Partial<Flight>): Runner {
-  return { ...runner, flight: { ...runner.flight, ...changes } };
+export function changing(branch: OpenBranch, changes: Partial<PacketState>): OpenBranch {
+  return { ...branch, packet: { ...branch.packet, ...changes } };
 }
 
-export function stepsOf(runner: Runner): Step[] {
+export function stepsOf(branch: OpenBranch): Step[] {
   const steps: Step[] = [];
-  for (let trail = runner.trail; trail; trail = trail.before) steps.push(trail.step);
+  for (let trail = branch.trail; trail; trail = trail.before) steps.push(trail.step);
   return steps.reverse();
 }
 
-/** Joins the branches that a doubt parted and that have come to the same state. Their doubt no longer matters. */
-export function merge(runners: Runner[]): Runner[] {
-  if (runners.length < 2 || runners.every(({ assumptions }) => assumptions.length === 0)) return runners;
-  const boldness = ({ assumptions }: Runner): number => assumptions.filter(({ outcome }) => outcome > 0).length;
-  const byState = new Map<string, Runner>();
-  for (const runner of runners) {
-    const key = `${runner.draws} ${keyOf(runner.flight)}`;
-    const twin = byState.get(key) ?? runner;
+/** Joins branches that were split by a doubt and now have the same state, because that doubt no longer matters. */
+export function merge(branches: OpenBranch[]): OpenBranch[] {
+  if (branches.length < 2 || branches.every(({ assumptions }) => assumptions.length === 0)) return branches;
+  const assumedCount = ({ assumptions }: OpenBranch): number => assumptions.filter(({ outcome }) => outcome > 0).length;
+  const byState = new Map<string, OpenBranch>();
+  for (const branch of branches) {
+    const key = `${branch.draws} ${keyOf(branch.packet)}`;
+    const twin = byState.get(key) ?? branch;
     const shared = twin.assumptions.filter((a) =>
-      runner.assumptions.some((b) => a.key === b.key && a.outcome === b.outcome),
+      branch.assumptions.some((b) => a.key === b.key && a.outcome === b.outcome),
     );
-    byState.set(key, { ...(boldness(runner) < boldness(twin) ? runner : twin), assumptions: shared });
+    byState.set(key, { ...(assumedCount(branch) < assumedCount(twin) ? branch : twin), assumptions: shared });
   }
   return [...byState.values()];
 }

@@ -1,17 +1,17 @@
-import { apply, endpointText, type Result, resultKey } from './apply.ts';
-import { type Decider, describe, type Doubt } from './branch.ts';
-import { reversed } from '../state.ts';
-import type { IpSet } from '../iptables/ipset.ts';
+import { obtain } from '../../memoized.ts';
 import { LimitPassed, limits, RulesChanged } from '../limits.ts';
 import type { Model } from '../model.ts';
-import type { Network } from '../route/network.ts';
-import { type BaseChain, chainLabel, type Hook, type Rule, type SetElement, type Table } from '../rule.ts';
-import { changing, type Decision, type Ending, merge, noting, type Runner, withStep } from './open-branch.ts';
-import type { View } from '../statement.ts';
+import type { Hook, SetElement } from '../packet.ts';
+import { type BaseChain, chainLabel, type Rule, type Table } from '../rule.ts';
+import { reversed } from '../state.ts';
+import type { IpSet, Network, View } from '../statement.ts';
+import { apply, endpointText, type Result, resultKey } from './apply.ts';
+import { type Decider, describe, type Doubt } from './branch.ts';
+import { changing, type Decision, type EndedBranch, merge, noting, type OpenBranch, withStep } from './open-branch.ts';
 
 const CONNTRACK_PRIORITY = -200;
 
-/** NAT chains all run where the kernel's NAT does, whatever their own priority. That only orders them. */
+/** All NAT chains run at these priorities. A chain's own priority only orders it among the other NAT chains. */
 const natPriority: Partial<Record<Hook, number>> = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
 
 interface Place {
@@ -20,20 +20,20 @@ interface Place {
   stack: Rule[];
 }
 
-/** How much an acceptance tells: one by a filter is worth more than one on the way, and a rule more than a policy. */
+/** Ranks an acceptance as the reason to show: a filter's rule first, then a filter's policy, then any other chain. */
 function rank({ type, hook, store, table }: BaseChain, byRule: boolean): number {
   const filters = type === 'filter' && ['input', 'forward', 'output'].includes(hook);
   return filters && (store === 'nftables' || table === 'filter') ? 1 + Number(byRule) : 0;
 }
 
-function passing(runner: Runner, decision: Decision & { base: BaseChain }): Runner {
+function passing(branch: OpenBranch, decision: Decision & { base: BaseChain }): OpenBranch {
   const own = rank(decision.base, decision.decidedBy.kind === 'rule');
-  return own > 0 && own >= (runner.passed?.rank ?? 0) ? { ...runner, passed: { ...decision, rank: own } } : runner;
+  return own > 0 && own >= (branch.passed?.rank ?? 0) ? { ...branch, passed: { ...decision, rank: own } } : branch;
 }
 
 /** Takes branches through netfilter's hooks. Those that end there are collected in `endings`. */
 export class Walk {
-  readonly endings: Ending[] = [];
+  readonly endings: EndedBranch[] = [];
   /** Every doubt that parted branches. */
   readonly doubts: Doubt[] = [];
 
@@ -52,8 +52,8 @@ export class Walk {
     this.#network = network;
   }
 
-  /** Gives the branches that the hook lets through. */
-  async hook(hook: Hook, runners: Runner[]): Promise<Runner[]> {
+  /** Returns the branches that the hook lets through. */
+  async hook(hook: Hook, branches: OpenBranch[]): Promise<OpenBranch[]> {
     const chains = this.#tables
       .flatMap((table) =>
         table.baseChains.filter((base) => base.hook === hook).map((base) => ({ table, base, stack: [] })),
@@ -63,7 +63,7 @@ export class Walk {
       .filter(({ base }) => base.type !== 'nat')
       .map((place) => ({
         priority: place.base.priority,
-        run: (live: Runner[]) =>
+        run: (live: OpenBranch[]) =>
           place.base.type === 'route'
             ? watching('mark', live, (some) => this.#baseChain(place, some))
             : this.#baseChain(place, live),
@@ -72,46 +72,46 @@ export class Walk {
       stages.push({ priority: CONNTRACK_PRIORITY, run: (live) => Promise.resolve(live.map(track)) });
     const priority = natPriority[hook];
     const natChains = chains.filter(({ base }) => base.type === 'nat');
-    const nat = (live: Runner[]): Promise<Runner[]> => this.#nat(hook, natChains, live);
+    const nat = (live: OpenBranch[]): Promise<OpenBranch[]> => this.#nat(hook, natChains, live);
     if (priority !== undefined)
       stages.push({ priority, run: (live) => (hook === 'output' ? watching('dst', live, nat) : nat(live)) });
 
-    let live = runners;
+    let live = branches;
     for (const { run } of stages.sort((a, b) => a.priority - b.priority)) if (live.length > 0) live = await run(live);
     return live;
   }
 
   /** Only a connection's first packet meets the NAT chains, and only until one of them translates it. */
-  async #nat(hook: Hook, places: Place[], runners: Runner[]): Promise<Runner[]> {
+  async #nat(hook: Hook, places: Place[], branches: OpenBranch[]): Promise<OpenBranch[]> {
     const kind = hook === 'prerouting' || hook === 'output' ? 'dnat' : 'snat';
-    const isOpen = ({ flight }: Runner): boolean =>
-      flight.state === 'new' && !flight.looped && !flight.rewrites.some((rewrite) => rewrite.kind === kind);
-    let live = runners;
+    const isOpen = ({ packet }: OpenBranch): boolean =>
+      packet.state === 'new' && !packet.looped && !packet.rewrites.some((rewrite) => rewrite.kind === kind);
+    let live = branches;
     for (const place of places)
-      live = [...live.filter((runner) => !isOpen(runner)), ...(await this.#baseChain(place, live.filter(isOpen)))];
-    return live.map((runner) => (runner.flight.state === 'established' ? translateBack(runner, hook, kind) : runner));
+      live = [...live.filter((branch) => !isOpen(branch)), ...(await this.#baseChain(place, live.filter(isOpen)))];
+    return live.map((branch) => (branch.packet.state === 'established' ? translateBack(branch, hook, kind) : branch));
   }
 
-  async #baseChain(place: Place, runners: Runner[]): Promise<Runner[]> {
+  async #baseChain(place: Place, branches: OpenBranch[]): Promise<OpenBranch[]> {
     const { base } = place;
-    const isElsewhere = ({ flight }: Runner): boolean =>
+    const isElsewhere = ({ packet }: OpenBranch): boolean =>
       base.hook === 'ingress' &&
-      !(base.devices ?? []).some((device) => device === flight.in || device === flight.inPort);
-    const live = runners.filter((runner) => !isElsewhere(runner));
-    if (live.length === 0) return runners;
-    const accepted = runners.filter(isElsewhere);
+      !(base.devices ?? []).some((device) => device === packet.in || device === packet.inPort);
+    const live = branches.filter((branch) => !isElsewhere(branch));
+    if (live.length === 0) return branches;
+    const accepted = branches.filter(isElsewhere);
     const decision = { decidedBy: { kind: 'policy', chain: base }, stack: [], base } satisfies Decision;
     for (const returned of await this.#chain(place, base.chain, live, accepted)) {
       const tells = base.policy === 'drop' || rank(base, false) > 0;
-      const runner = tells ? noting(returned, base.hook, decision.decidedBy) : returned;
-      if (base.policy === 'drop') this.end({ ...decision, runner, verdict: 'drop' });
-      else accepted.push(passing(runner, decision));
+      const branch = tells ? noting(returned, base.hook, decision.decidedBy) : returned;
+      if (base.policy === 'drop') this.end({ ...decision, branch, verdict: 'drop' });
+      else accepted.push(passing(branch, decision));
     }
     return merge(accepted);
   }
 
-  /** Gives the branches that return from the chain, and adds those that it accepts to `accepted`. */
-  async #chain(place: Place, name: string, runners: Runner[], accepted: Runner[]): Promise<Runner[]> {
+  /** Returns the branches that return from the chain, and adds those that it accepts to `accepted`. */
+  async #chain(place: Place, name: string, branches: OpenBranch[], accepted: OpenBranch[]): Promise<OpenBranch[]> {
     const { table, base, stack } = place;
     const label = chainLabel({ ...table, chain: name });
     if (stack.length > limits.jumpDepth)
@@ -119,9 +119,9 @@ export class Walk {
     const rules = await table.rules(name);
     if (!rules) throw new RulesChanged(`the chain ${label} is jumped to, but does not exist`);
 
-    const returned: Runner[] = [];
-    let live = runners;
-    let views = live.map((runner) => this.#view(place, runner));
+    const returned: OpenBranch[] = [];
+    let live = branches;
+    let views = live.map((branch) => this.#view(place, branch));
     for (const rule of rules) {
       if (live.length === 0) break;
       if ((this.#tried += live.length * (rule.draws ?? 1)) > limits.rulesTried)
@@ -129,41 +129,41 @@ export class Walk {
       if (views.every((view) => missesAtOnce(rule, view))) continue;
       if (rule.sets.length > 0) await this.#loadSets(table, rule);
 
-      const next: Runner[] = [];
-      const jumps = new Map<string, { kind: 'jump' | 'goto'; chain: string; runners: Runner[] }>();
-      for (const [runner, { action }] of live.flatMap((each) => this.#outcomes(place, rule, each))) {
+      const next: OpenBranch[] = [];
+      const jumps = new Map<string, { kind: 'jump' | 'goto'; chain: string; branches: OpenBranch[] }>();
+      for (const [branch, { action }] of live.flatMap((each) => this.#outcomes(place, rule, each))) {
         const decision = { decidedBy: { kind: 'rule', rule }, stack, base } satisfies Decision;
         if (action?.kind === 'jump' || action?.kind === 'goto') {
-          const group = jumps.get(`${action.kind} ${action.chain}`) ?? { ...action, runners: [] };
+          const group = jumps.get(`${action.kind} ${action.chain}`) ?? { ...action, branches: [] };
           jumps.set(`${action.kind} ${action.chain}`, group);
-          group.runners.push(runner);
-        } else if (action?.kind === 'accept') accepted.push(passing(runner, decision));
-        else if (action?.kind === 'return') returned.push(runner);
-        else if (action?.kind === 'drop') this.end({ ...decision, runner, verdict: 'drop' });
+          group.branches.push(branch);
+        } else if (action?.kind === 'accept') accepted.push(passing(branch, decision));
+        else if (action?.kind === 'return') returned.push(branch);
+        else if (action?.kind === 'drop') this.end({ ...decision, branch, verdict: 'drop' });
         else if (action?.kind === 'reject')
-          this.end({ ...decision, runner, verdict: 'reject', rejectWith: action.with });
+          this.end({ ...decision, branch, verdict: 'reject', rejectWith: action.with });
         else if (action?.kind === 'lost')
           this.end({
             ...decision,
             verdict: 'unknown',
-            runner: this.assume(runner, { at: decision.decidedBy, why: action.why }, rule, 1),
+            branch: this.assume(branch, { at: decision.decidedBy, why: action.why }, rule, 1),
           });
-        else next.push(runner);
+        else next.push(branch);
       }
-      for (const { kind, chain, runners: jumping } of jumps.values()) {
+      for (const { kind, chain, branches: jumping } of jumps.values()) {
         const back = await this.#chain({ table, base, stack: [...stack, rule] }, chain, jumping, accepted);
         (kind === 'goto' ? returned : next).push(...back);
       }
       live = merge(next);
-      views = live.map((runner) => this.#view(place, runner));
+      views = live.map((branch) => this.#view(place, branch));
       this.#count(live.length + accepted.length + returned.length);
     }
     return merge([...returned, ...live]);
   }
 
   /** The branches that come out of one rule, each with what the rule did to it. */
-  #outcomes(place: Place, rule: Rule, runner: Runner): [Runner, Result][] {
-    const view = this.#view(place, runner);
+  #outcomes(place: Place, rule: Rule, branch: OpenBranch): [OpenBranch, Result][] {
+    const view = this.#view(place, branch);
     const distinct = new Map<string, ReturnType<typeof apply>>();
     for (let draw = 0; draw < (rule.draws ?? 1); draw++) {
       const applied = apply(rule, { ...view, draw });
@@ -175,9 +175,9 @@ export class Walk {
     if (distinct.size > 1) this.#drawIds.set(rule, id);
 
     return [...distinct.values()].flatMap(({ results, why }, choice) =>
-      results.map((result, outcome): [Runner, Result] => {
+      results.map((result, outcome): [OpenBranch, Result] => {
         const acts = result.action !== undefined || result.effect !== undefined;
-        let next = result.flight === runner.flight ? runner : { ...runner, flight: result.flight };
+        let next = result.packet === branch.packet ? branch : { ...branch, packet: result.packet };
         if (distinct.size > 1 && acts) next = { ...next, draws: `${next.draws} ${id}:${choice}` };
         if (why !== undefined) next = this.assume(next, { at, why }, rule, outcome);
         if (!result.matched && !acts && why === undefined) return [next, result];
@@ -190,19 +190,25 @@ export class Walk {
           distinct.size > 1 ? 'chosen at random' : undefined,
           why && `assumed ${acts ? 'to' : 'not to'} apply: ${why}`,
         ].filter(Boolean);
-        const step = { stage: place.base.hook, depth: place.stack.length, ...describe(at) };
+        const step = {
+          stage: place.base.hook,
+          depth: place.stack.length,
+          ...describe(at),
+          rule,
+          action: result.action,
+        };
         return [withStep(next, notes.length > 0 ? { ...step, effect: notes.join('; ') } : step), result];
       }),
     );
   }
 
-  assume(runner: Runner, doubt: Doubt, key: object, outcome: number): Runner {
+  assume(branch: OpenBranch, doubt: Doubt, key: object, outcome: number): OpenBranch {
     this.doubts.push(doubt);
-    return { ...runner, assumptions: [...runner.assumptions, { ...doubt, key, outcome }] };
+    return { ...branch, assumptions: [...branch.assumptions, { ...doubt, key, outcome }] };
   }
 
-  end(ending: Ending): void {
-    this.endings.push(ending);
+  end(ended: EndedBranch): void {
+    this.endings.push(ended);
     this.#count(0);
   }
 
@@ -211,9 +217,9 @@ export class Walk {
       throw new LimitPassed(`the packet can go more than ${limits.branches} ways`);
   }
 
-  #view({ table, base }: Place, { flight }: Runner): View {
+  #view({ table, base }: Place, { packet }: OpenBranch): View {
     return {
-      flight,
+      packet,
       hook: base.hook,
       network: this.#network,
       draw: 0,
@@ -223,8 +229,7 @@ export class Walk {
   }
 
   async #loadSets(table: Table, rule: Rule): Promise<void> {
-    const elements = this.#elements.get(table) ?? new Map<string, SetElement[] | undefined>();
-    this.#elements.set(table, elements);
+    const elements = obtain(this.#elements, table, () => new Map<string, SetElement[] | undefined>());
     for (const name of rule.sets) {
       // Only nft's rules have handles, also in a table of iptables.
       if (rule.store === 'nftables' || rule.handle !== undefined) elements.set(name, await table.elements(name));
@@ -248,33 +253,33 @@ function missesAtOnce(rule: Rule, view: View): boolean {
 /** Runs a stage of the output hook after which the kernel routes the packet again, if `field` has changed. */
 async function watching(
   field: 'mark' | 'dst',
-  runners: Runner[],
-  run: (runners: Runner[]) => Promise<Runner[]>,
-): Promise<Runner[]> {
-  const passed: Runner[] = [];
-  for (const before of new Set(runners.map(({ flight }) => flight[field]))) {
-    for (const runner of await run(runners.filter(({ flight }) => flight[field] === before))) {
-      const { mark, [field]: after } = runner.flight;
-      passed.push(after === before ? runner : changing(runner, { reroute: { mark } }));
+  branches: OpenBranch[],
+  run: (branches: OpenBranch[]) => Promise<OpenBranch[]>,
+): Promise<OpenBranch[]> {
+  const passed: OpenBranch[] = [];
+  for (const before of new Set(branches.map(({ packet }) => packet[field]))) {
+    for (const branch of await run(branches.filter(({ packet }) => packet[field] === before))) {
+      const { mark, [field]: after } = branch.packet;
+      passed.push(after === before ? branch : changing(branch, { reroute: { mark } }));
     }
   }
   return passed;
 }
 
 /** A reply whose connection conntrack never saw is invalid, unless it could be a first packet itself. */
-function track(runner: Runner): Runner {
-  const { state, reply, translated, protocol } = runner.flight;
-  if (state !== 'unseen') return runner;
-  if (translated) return changing(runner, { state: 'established' });
-  return changing(runner, { state: reply && [1, 6, 58, 132].includes(protocol) ? 'invalid' : 'new' });
+function track(branch: OpenBranch): OpenBranch {
+  const { state, reply, translated, protocol } = branch.packet;
+  if (state !== 'unseen') return branch;
+  if (translated) return changing(branch, { state: 'established' });
+  return changing(branch, { state: reply && [1, 6, 58, 132].includes(protocol) ? 'invalid' : 'new' });
 }
 
 /** Where a first packet's destination is translated, a reply's is translated back, and likewise the source. */
-function translateBack(runner: Runner, stage: Hook, kind: 'dnat' | 'snat'): Runner {
-  const { src, sport, dst, dport } = reversed(runner.flight.original);
-  const next = changing(runner, kind === 'dnat' ? { dst, dport } : { src, sport });
+function translateBack(branch: OpenBranch, stage: Hook, kind: 'dnat' | 'snat'): OpenBranch {
+  const { src, sport, dst, dport } = reversed(branch.packet.original);
+  const next = changing(branch, kind === 'dnat' ? { dst, dport } : { src, sport });
   const side = kind === 'dnat' ? 'dst' : 'src';
-  const [before, after] = [endpointText(runner.flight, side), endpointText(next.flight, side)];
+  const [before, after] = [endpointText(branch.packet, side), endpointText(next.packet, side)];
   const text = `${side === 'dst' ? 'destination' : 'source'} ${before} is translated back to ${after}`;
-  return before === after ? runner : withStep(next, { stage, depth: 0, source: 'conntrack', text });
+  return before === after ? branch : withStep(next, { stage, depth: 0, source: 'conntrack', text });
 }

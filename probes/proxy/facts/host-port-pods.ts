@@ -1,8 +1,8 @@
 import { canonical, isAddress } from '../../address.ts';
-import { attachments, liveAttachments } from '../../node/cni/address-plan.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import { links } from '../../node/basics.ts';
-import { ownPods } from '../../node/cluster.ts';
+import { attachments, liveAttachments } from '../../node/cni/address-plan.ts';
+import { knownPods, podName } from '../../node/pods/known.ts';
 import { listedSandboxes } from '../../node/runtime.ts';
 import type { HostPort } from './host-port-rules.ts';
 
@@ -36,18 +36,19 @@ export const sandboxRuns = defineFact(async (_, facts): Promise<(id: string) => 
 });
 
 async function fromApi(facts: Facts): Promise<HostPortPod[] | undefined> {
-  const [pods, listed] = await Promise.all([facts.ifKnown(ownPods), facts.ifKnown(listedSandboxes)]);
-  return pods?.flatMap(({ namespace, name, uid, hostNetwork, deleting, containers }) => {
-    const sandbox = listed?.find((it) => it.uid === uid && it.ready);
+  const { all, byApi, byRuntime } = await facts.get(knownPods);
+  if (!byApi) return undefined;
+  return all.flatMap(({ api, sandbox }) => {
     // The rules are written before any container starts. The API server can lag behind a sandbox that has stopped.
-    if (hostNetwork || deleting || !containers.some(({ running }) => running) || (listed && !sandbox)) return [];
+    if (!api || api.hostNetwork || api.deleting || (byRuntime && !sandbox?.ready)) return [];
+    if (!api.containers.some(({ running }) => running)) return [];
     // The kubelet maps no port of an init container.
-    const ports = containers
+    const ports = api.containers
       .flatMap((container) => (container.init ? [] : container.ports))
       .flatMap(({ hostPort, protocol, hostIP = '' }) =>
         hostPort ? [{ port: hostPort, protocol, address: isAddress(hostIP) ? canonical(hostIP) : undefined }] : [],
       );
-    return [{ name: `${namespace}/${name}`, sandbox: sandbox?.id, ports, source: 'API server' }];
+    return [{ name: podName(api), sandbox: sandbox?.id, ports, source: 'API server' }];
   });
 }
 

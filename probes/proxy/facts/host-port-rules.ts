@@ -1,7 +1,8 @@
 import { addressOf, type Family, familyOf, isUnspecified } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
-import type { Endpoint, Rule, Table } from '../../packet/rule.ts';
 import { iptablesTables, jumpsInto, nftablesTables, ruleTables } from '../../node/services/tables.ts';
+import type { Endpoint } from '../../packet/packet.ts';
+import type { Rule, Table } from '../../packet/rule.ts';
 
 const MAX_SANDBOXES = 500;
 

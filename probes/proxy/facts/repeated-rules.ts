@@ -1,6 +1,6 @@
 import { defineRememberedFact } from '../../facts.ts';
-import { chainLabel, type Rule, type Table } from '../../packet/rule.ts';
 import { ruleTables } from '../../node/services/tables.ts';
+import { chainLabel, type Rule, type Table } from '../../packet/rule.ts';
 
 const MAX_CHAINS_PER_TABLE = 40;
 const MAX_DEPTH = 2;
@@ -20,7 +20,7 @@ export interface Repeats {
 }
 
 // The mark can change between two such tests, so the second is no copy of the first.
-const returnsOnMark = ({ target, text }: Rule): boolean => target === 'RETURN' && /\bmark\b/.test(text);
+const returnsOnMark = ({ target, usesMark = false }: Rule): boolean => target === 'RETURN' && usesMark;
 
 function repeatsIn(rules: Rule[]): Omit<Repeats, 'least'> | undefined {
   const firsts = new Map<string, { worst: Rule; copies: number }>();

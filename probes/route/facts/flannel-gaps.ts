@@ -1,13 +1,13 @@
-import { otherNodes } from '../../node/pods/remotes.ts';
 import { messageOf } from '../../errors.ts';
 import { defineRememberedFact } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
+import { graces, isWithin } from '../../node/age.ts';
 import { clock } from '../../node/basics.ts';
+import { otherNodes } from '../../node/pods/remotes.ts';
 import { flannelPaths, type Gap, gapsSeenLocally, gapsToward } from './flannel-paths.ts';
 
-const SETTLE_MS = 120_000;
 const CONFIRMATIONS = 3;
-const KEEP_MS = 3_600_000;
+const KEEP_SECONDS = 3600;
 
 export interface FlannelGaps {
   gaps: Gap[];
@@ -22,9 +22,9 @@ export interface FlannelGaps {
 export const flannelGaps = defineRememberedFact<FlannelGaps>(async (host, facts, previous) => {
   const paths = await facts.get(flannelPaths);
   const [listed, { now }] = await Promise.all([otherNodes(facts), facts.get(clock)]);
-  const newer = new Map([...(previous?.newer ?? [])].filter(([, { readAt }]) => Math.abs(now - readAt) < KEEP_MS));
+  const newer = new Map([...(previous?.newer ?? [])].filter(([, { readAt }]) => isWithin(KEEP_SECONDS, now, readAt)));
   const gapsOf = (node: ApiNode | undefined): Gap[] =>
-    node?.ready && Math.abs(now - (node.readyChangedAt ?? node.createdAt ?? 0)) > SETTLE_MS
+    node?.ready && !isWithin(graces.joiningPeer, now, node.readyChangedAt ?? node.createdAt ?? 0)
       ? gapsToward(paths, node)
       : [];
   const suspects = listed.filter((node) => gapsOf(newer.has(node.name) ? newer.get(node.name)?.node : node).length > 0);

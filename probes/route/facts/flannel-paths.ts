@@ -1,12 +1,12 @@
 import { addressOf, bitsOf, canonical, contains, type Family, familyOf, isAddress, prefixOf } from '../../address.ts';
-import { podRoutes } from '../../node/cni/network-in-use.ts';
-import { podNetwork } from '../../node/pods/network.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
 import type { Link, Neighbour, TunnelEndpoint } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
 import { links, neighbours } from '../../node/basics.ts';
+import { podRoutes } from '../../node/cni/network-in-use.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import { routeText } from '../../packet/route/text.ts';
 import { sh } from '../../shell.ts';
 

@@ -9,13 +9,13 @@ import {
   networkOf,
   prefixOf,
 } from '../../address.ts';
-import { podNetwork } from '../../node/pods/network.ts';
-import { otherNodes } from '../../node/pods/remotes.ts';
-import { kubeletResolvConf } from '../../node/resolv-conf.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import { hostProcesses, links } from '../../node/basics.ts';
 import { packetModel } from '../../node/packet-model.ts';
+import { podNetwork } from '../../node/pods/network.ts';
+import { otherNodes } from '../../node/pods/remotes.ts';
+import { kubeletResolvConf } from '../../node/resolv-conf.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../../node/services/core.ts';
 
 /** An address or network outside the pod network that the node or its pods depend on. */

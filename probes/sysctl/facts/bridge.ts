@@ -1,9 +1,9 @@
 import type { Family } from '../../address.ts';
-import { podNetwork } from '../../node/pods/network.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
-import { bridgeCallPaths } from '../../node/sysctl/key.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import { dropIns, type Line, linesOf } from '../../node/sysctl/drop-ins.ts';
+import { bridgeCallPaths } from '../../node/sysctl/key.ts';
 import { liveSysctls } from '../../node/sysctl/live.ts';
 import { podForwarding } from './pod-traffic.ts';
 

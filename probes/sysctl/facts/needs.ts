@@ -1,10 +1,10 @@
-import { podNetwork } from '../../node/pods/network.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact, type Fact, type Facts } from '../../facts.ts';
 import { flowsOf, tracedFlows } from '../../flows/traced.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import { bridgeCallPaths, forwardingPaths, interfacePath } from '../../node/sysctl/key.ts';
-import { bridgeCalls } from './bridge.ts';
 import { liveSysctls } from '../../node/sysctl/live.ts';
+import { bridgeCalls } from './bridge.ts';
 import { podForwarding, unroutedCiliumLinks } from './pod-traffic.ts';
 
 /** A sysctl that this node's pods rely on. */

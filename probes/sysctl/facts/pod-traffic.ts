@@ -1,11 +1,12 @@
 import { families, type Family, familyOf } from '../../address.ts';
-import { podNetwork } from '../../node/pods/network.ts';
-import { networks } from '../../node/cni/networks.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact, defineRememberedFact } from '../../facts.ts';
 import type { Route } from '../../host/net/routing.ts';
 import { links } from '../../node/basics.ts';
+import { networks } from '../../node/cni/networks.ts';
+import { type Samples, sampleTime, withSample } from '../../node/counter.ts';
 import { packetModel } from '../../node/packet-model.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 
 export interface Forwarding {
   family: Family;
@@ -56,8 +57,14 @@ export const unroutedCiliumLinks = defineFact(async (_, facts): Promise<string[]
   return names.filter((name) => name.startsWith('lxc') && !routed.has(name));
 });
 
-/** Packets that the reverse path filter has dropped: in all, and since the sample before. */
-export const reversePathDrops = defineRememberedFact<{ total: number; rise: number }>(async (host, _, previous) => {
+interface Drops {
+  total: number;
+  rise: number;
+  samples: Samples<number>;
+}
+
+/** Packets that the reverse path filter has dropped: in all, and lately. */
+export const reversePathDrops = defineRememberedFact<Drops>(async (host, facts, previous) => {
   // Each group of counters is a line of names and then a line of values.
   const [names = [], values = []] = ((await host.networkStatistics('netstat')) ?? '')
     .split('\n')
@@ -65,5 +72,6 @@ export const reversePathDrops = defineRememberedFact<{ total: number; rise: numb
     .map((line) => line.trim().split(/\s+/));
   const total = Number(values[names.indexOf('IPReversePathFilter')]);
   if (Number.isNaN(total)) throw new Absent('this kernel does not count reverse path drops');
-  return { total, rise: Math.max(0, total - (previous?.total ?? total)) };
+  const samples = withSample(previous?.samples, await sampleTime(facts), total);
+  return { total, samples, rise: Math.max(0, total - (samples[0]?.value ?? total)) };
 });

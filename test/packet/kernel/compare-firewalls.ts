@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { liveMachine } from '../../../probes/host/live.ts';
 import { describe } from '../../../probes/packet/trace/branch.ts';
-import { modelOf } from '../../../probes/packet/model.ts';
+import { modelOf } from '../../../probes/packet/load.ts';
 import { chainLabel } from '../../../probes/packet/rule.ts';
 import { trace, traceReply } from '../../../probes/packet/trace/trace.ts';
 import { dice } from './dice.ts';

@@ -2,7 +2,7 @@
 // As root: unshare --net node --import tsx test/packet/kernel/compare-routes.ts SEED LOOKUPS
 import { liveMachine } from '../../../probes/host/live.ts';
 import { iptablesTable } from '../../../probes/packet/iptables/table.ts';
-import { modelOf } from '../../../probes/packet/model.ts';
+import { modelOf } from '../../../probes/packet/load.ts';
 import { routeTo } from '../../../probes/packet/route/query.ts';
 import { trace } from '../../../probes/packet/trace/trace.ts';
 import { dice } from './dice.ts';

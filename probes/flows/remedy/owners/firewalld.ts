@@ -3,8 +3,7 @@ import type { Accept } from '../openings.ts';
 import { type Method, opening, type Opening, type Owner, type Site } from './owner.ts';
 
 // The nftables backend puts the table's name before each chain's, and the iptables backend does not.
-const zoneJump =
-  /(?:jump|goto|-j|-g) (?:filter_)?(?:IN|FWD|FWDI)_(?!policy_)([\w+/-]+?)(?<!_(?:pre|log|deny|allow|post))$/;
+const zoneChain = /^(?:filter_)?(?:IN|FWD|FWDI)_(?!policy_)([\w+/-]+)(?<!_(?:pre|log|deny|allow|post))$/;
 const dispatchChain = /^(filter_)?(INPUT|FORWARD|OUTPUT)(_IN)?_(ZONES|POLICIES(_pre)?)$/;
 const prefixOf = ({ table }: Site): string => (table.store === 'nftables' ? 'filter_' : '');
 
@@ -13,8 +12,10 @@ const prefixOf = ({ table }: Site): string => (table.store === 'nftables' ? 'fil
  * `…_POLICIES_post`, and firewalld 2 calls its stock policy ahead of the zone.
  */
 function zoneOf({ branch, base }: Site): string | undefined {
-  const visited = branch.steps.filter(({ stage, text }) => stage === base.hook && !/_POLICIES_(pre|post) /.test(text));
-  return visited.map(({ text }) => zoneJump.exec(text)?.[1]).findLast((zone) => zone !== undefined);
+  return branch.steps
+    .filter(({ stage, rule }) => stage === base.hook && !/_POLICIES_(pre|post)$/.test(rule?.chain ?? ''))
+    .map(({ action }) => (action && 'chain' in action ? zoneChain.exec(action.chain)?.[1] : undefined))
+    .findLast((zone) => zone !== undefined);
 }
 
 async function dispatchChains({ table, base }: Site): Promise<string[]> {

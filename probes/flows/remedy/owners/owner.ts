@@ -1,7 +1,7 @@
 import type { Family } from '../../../address.ts';
 import type { Evidence, Remedy } from '../../../finding.ts';
-import type { Branch } from '../../../packet/trace/branch.ts';
 import type { BaseChain, Rule, Table } from '../../../packet/rule.ts';
+import type { Branch } from '../../../packet/trace/branch.ts';
 import type { Accept } from '../openings.ts';
 
 /** Where a packet was dropped or rejected. */

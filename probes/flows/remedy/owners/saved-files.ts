@@ -2,6 +2,7 @@ import { basename, dirname, resolve } from 'node:path/posix';
 import picomatch from 'picomatch';
 import type { NumberedLine } from '../../../host/firewall-files.ts';
 import type { Host } from '../../../host/host.ts';
+import { savedOptions } from '../../../packet/iptables/words.ts';
 import type { Rule } from '../../../packet/rule.ts';
 import { iptablesMethod, restoreFileLines } from './iptables.ts';
 import { nftMethod } from './nftables.ts';
@@ -28,7 +29,7 @@ const savedFiles = {
   nftables: ['/etc/nftables.conf', '/etc/sysconfig/nftables.conf', '/etc/nftables.nft'],
 };
 
-/** A file that cannot be read costs the remedy its `persist`, and must not cost the finding. */
+/** If a file cannot be read, the remedy has no `persist` lines, but the finding is still reported. */
 const linesOf = async (host: Host, path: string): Promise<NumberedLine[]> =>
   (await host.savedFirewall(path).catch(() => undefined)) ?? [];
 
@@ -38,15 +39,11 @@ function ownerAt(path: string, { number, text }: NumberedLine, method: Method): 
 
 /** What stays the same between a rule as someone typed it and as iptables prints it. */
 function essence(rule: string): string {
-  return rule
-    .replace(/^\[\d+:\d+\]|--comment\s+("(\\.|[^"\\])*"|\S+)|(-m|--match|--reject-with)\s+\S+|\/(32|128)\b/g, ' ')
-    .replace(
-      /--(append|jump|protocol|source|destination)\s/g,
-      (_, name: string) => `-${name === 'append' ? 'A' : name.charAt(0)} `,
+  return savedOptions(rule)
+    .filter(({ name }) => !['--comment', '-m', '--reject-with'].includes(name))
+    .map(({ name, negated, values }) =>
+      [name, negated, ...values.flatMap((it) => it.replace(/\/(32|128)$/, '').split(',')).sort()].join(' '),
     )
-    .replace(/--destination-port\b/, '--dport')
-    .split(/[\s,]+/)
-    .filter(Boolean)
     .sort()
     .join(' ');
 }
@@ -69,7 +66,9 @@ async function savedIptables(host: Host, { family, table, base, rule }: Site): P
     if (!line) continue;
     // The file lacks what kube-proxy and the CNI put ahead of the rule, so the position there is its own.
     const positionOf = ({ chain, before }: Opening): number | undefined => {
-      const inChain = lines.filter(({ text }) => new RegExp(`(-A|--append)\\s+${chain}\\s`).test(text));
+      const inChain = lines.filter(({ text }) =>
+        savedOptions(text).some(({ name, values }) => name === '-A' && values[0] === chain),
+      );
       return before && Math.max(inChain.findIndex(holds(before)), 0) + 1;
     };
     return ownerAt(path, line, iptablesMethod(restoreFileLines(path, positionOf)));

@@ -1,5 +1,5 @@
-import type { TableName } from './nft.ts';
-import { runTool } from '../../io/tool.ts';
+import { runIn, type Scope } from '../run.ts';
+import type { TableName } from './listing.ts';
 
 /** The kernel's NFPROTO numbers. */
 const familyNumbers: Partial<Record<string, number>> = { ip: 2, ip6: 10 };
@@ -27,14 +27,14 @@ const DUMP_RULES = String.raw`
  * Each chain's rules as the kernel holds them, never decoded: they only tell whether the chain has changed. The kernel
  * answers that in a millisecond, where any listing by nft grows with the whole table. There are none if this fails.
  */
-export async function outlinesOf(
-  signal: AbortSignal,
+export async function fingerprintsOf(
+  scope: Scope,
   { family, table }: TableName,
   chains: string[],
 ): Promise<Map<string, string>> {
   const number = familyNumbers[family];
   if (number === undefined || chains.length === 0) return new Map();
-  const output = await runTool(signal, 'perl', ['-e', DUMP_RULES, '--', String(number), table, ...chains]).catch(
+  const output = await runIn(scope, 'perl', ['-e', DUMP_RULES, '--', String(number), table, ...chains]).catch(
     () => undefined,
   );
   const lines = output?.stdout.toString().match(/^[\da-f]*\n/gm) ?? [];

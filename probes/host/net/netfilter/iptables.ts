@@ -1,4 +1,5 @@
-import { runTool, ToolError } from '../../io/tool.ts';
+import { ToolError } from '../../io/tool.ts';
+import { runIn, type Scope } from '../run.ts';
 
 /** One table in the words of iptables-save or `iptables -S`. */
 export interface Dump {
@@ -19,8 +20,8 @@ const HARMLESS = /^(# Warning: ip6?tables-legacy tables present|\s*$)/;
 // How iptables-nft says that it cannot read a table or chain that nft wrote.
 const INCOMPATIBLE = /is incompatible, use 'nft'|Parsing nftables rule failed/;
 
-export async function outputOf(signal: AbortSignal, program: string, args: string[]): Promise<Buffer> {
-  const { stdout, stderr } = await runTool(signal, program, args);
+export async function outputOf(scope: Scope, program: string, args: string[]): Promise<Buffer> {
+  const { stdout, stderr } = await runIn(scope, program, args);
   const complaint = stderr.split('\n').find((line) => !HARMLESS.test(line));
   if (complaint !== undefined) throw new Error(`${program} could not show every rule: ${complaint}`);
   return stdout;
@@ -37,9 +38,9 @@ export const isIncompatible = (error: unknown): boolean =>
   error instanceof ToolError && INCOMPATIBLE.test(error.stderr);
 
 /** Every table of iptables-nft. */
-export async function save(signal: AbortSignal, family: string): Promise<Map<string, Dump>> {
+export async function save(scope: Scope, family: string): Promise<Map<string, Dump>> {
   const program = `${programOf(family, 'nft')}-save`;
-  const text = rulesIn(program, await outputOf(signal, program, []));
+  const text = rulesIn(program, await outputOf(scope, program, []));
   const dumps = new Map<string, Dump>();
   const shared = new Set<string>();
   const marks = /^(?:\*(\S+)|# Table `(\S+)' (is|contains) incompatible.*)$/gm;
@@ -57,12 +58,12 @@ export async function save(signal: AbortSignal, family: string): Promise<Map<str
 }
 
 /** A table or a chain of iptables-nft, which has no lock and creates nothing. */
-export async function listRules(signal: AbortSignal, family: string, table: string, chain?: string): Promise<Dump> {
+export async function listRules(scope: Scope, family: string, table: string, chain?: string): Promise<Dump> {
   const program = programOf(family, 'nft');
   try {
     const text = rulesIn(
       program,
-      await outputOf(signal, program, ['-t', table, '-S', ...(chain === undefined ? [] : [chain])]),
+      await outputOf(scope, program, ['-t', table, '-S', ...(chain === undefined ? [] : [chain])]),
     );
     if (!/^-[PN] /m.test(text)) throw new Error(`${program} printed no chain of the ${table} table`);
     return { text, shared: text.includes("' contains incompatible base-chains") };

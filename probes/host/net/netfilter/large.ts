@@ -1,5 +1,6 @@
 import * as z from 'zod';
-import type { Nft, TableName } from './nft.ts';
+import type { TableName } from './listing.ts';
+import type { Nft } from './nft.ts';
 
 const MAX_BATCH = 300;
 
@@ -7,8 +8,8 @@ const MAX_BATCH = 300;
 export interface LargeTableMemory {
   /** The chains that were asked for. */
   asked: Set<string>;
-  /** Those chains, each with its outline. A rule's inline map cannot change unless the rule does. */
-  decoded: Map<string, { outline: string; objects: unknown[] }>;
+  /** Those chains, each with its fingerprint. A rule's inline map cannot change unless the rule does. */
+  decoded: Map<string, { fingerprint: string; objects: unknown[] }>;
 }
 
 const metainfo = z.object({ metainfo: z.object({ version: z.string() }) });
@@ -37,7 +38,7 @@ export class LargeTable {
   readonly #before: LargeTableMemory;
   readonly #read = new Map<string, unknown[] | undefined>();
   readonly #likely: Set<string>;
-  #outlines: Promise<Map<string, string>> | undefined;
+  #fingerprints: Promise<Map<string, string>> | undefined;
   #queue: Promise<unknown> = Promise.resolve();
 
   readonly memory: LargeTableMemory = { asked: new Set(), decoded: new Map() };
@@ -51,13 +52,13 @@ export class LargeTable {
   }
 
   async chain(chain: string): Promise<unknown[] | undefined> {
-    // Outlines are taken before any listing, so that a change between the two is seen in the next cycle.
-    const outlines = await (this.#outlines ??= this.#nft.outlines(this.#name, [...this.#before.asked]));
-    const [outline, kept] = [outlines.get(chain), this.#before.decoded.get(chain)];
+    // Fingerprints are taken before any listing, so that a change between the two is seen in the next cycle.
+    const fingerprints = await (this.#fingerprints ??= this.#nft.fingerprints(this.#name, [...this.#before.asked]));
+    const [fingerprint, kept] = [fingerprints.get(chain), this.#before.decoded.get(chain)];
     const list = (): Promise<unknown[] | undefined> => (this.#batches ? this.#inBatch(chain) : this.#alone(chain));
-    const objects = kept && kept.outline === outline ? kept.objects : await list();
+    const objects = kept && kept.fingerprint === fingerprint ? kept.objects : await list();
     if (objects) this.memory.asked.add(chain);
-    if (objects && outline !== undefined) this.memory.decoded.set(chain, { outline, objects });
+    if (objects && fingerprint !== undefined) this.memory.decoded.set(chain, { fingerprint, objects });
     return objects;
   }
 

@@ -1,5 +1,6 @@
-import { BUILT_IN, outputOf, programOf, rulesIn } from './iptables.ts';
 import { ToolError } from '../../io/tool.ts';
+import type { Scope } from '../run.ts';
+import { BUILT_IN, outputOf, programOf, rulesIn } from './iptables.ts';
 
 const NEWLINE = 0x0a;
 const builtInPrefixes = BUILT_IN.map((name) => Buffer.from(`-A ${name} `));
@@ -43,7 +44,7 @@ export class LegacyDump {
     return rulesIn(this.#program, Buffer.concat(lines));
   }
 
-  /** The built-in chains' rules come first. Gives the first line that starts with `prefix`, or else the one after them. */
+  /** The built-in chains' rules come first. Returns the first line that starts with `prefix`, or else the one after them. */
   #pastBuiltIn(prefix?: Buffer): number {
     const startsWith = (line: number, start: Buffer | undefined): boolean =>
       !!start && this.#compare(line, start) === 0;
@@ -80,15 +81,15 @@ function ifMissing(error: unknown): undefined {
 
 /** Without `-t`, iptables-save creates no table, and it never takes the xtables lock. */
 export async function saveLegacy(
-  signal: AbortSignal,
+  scope: Scope,
   family: string,
   tables: string[],
   wasLong: boolean,
 ): Promise<Map<string, LegacyDump>> {
   const program = `${programOf(family, 'legacy')}-save`;
   // It writes 4 KiB at a time, and waking for each costs more than all else that is done with a long dump.
-  const buffered = wasLong ? outputOf(signal, 'stdbuf', ['-o256K', program]).catch(ifMissing) : undefined;
-  const bytes = (await buffered) ?? (await outputOf(signal, program, []));
+  const buffered = wasLong ? outputOf(scope, 'stdbuf', ['-o256K', program]).catch(ifMissing) : undefined;
+  const bytes = (await buffered) ?? (await outputOf(scope, program, []));
   const dumps = new Map<string, LegacyDump>();
   // A table's head is found by its `*`, which is rare enough to search a long dump for.
   const heads: number[] = [];

@@ -1,6 +1,8 @@
 import * as z from 'zod';
-import { outlinesOf } from './fingerprints.ts';
-import { runTool, ToolError } from '../../io/tool.ts';
+import { ToolError } from '../../io/tool.ts';
+import { runIn, type Scope } from '../run.ts';
+import { fingerprintsOf } from './fingerprints.ts';
+import type { TableName } from './listing.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });
 const baseChain = z.object({ chain: z.looseObject({ table: z.string(), name: z.string(), hook: z.string() }) });
@@ -10,11 +12,6 @@ const namedTable = z
 const flaggedTable = z.object({ table: z.looseObject({}).refine((table) => 'flags' in table) });
 
 export type BaseChainObject = z.infer<typeof baseChain>;
-
-export interface TableName {
-  family: string;
-  table: string;
-}
 
 type Kind = 'table' | 'chain' | 'set' | 'map';
 
@@ -76,10 +73,10 @@ function needsText(objects: unknown[]): boolean {
 
 /** The commands of nft that nodenet runs. None changes anything. */
 export class Nft {
-  readonly #signal: AbortSignal;
+  readonly #scope: Scope;
 
-  constructor(signal: AbortSignal) {
-    this.#signal = signal;
+  constructor(scope: Scope) {
+    this.#scope = scope;
   }
 
   /** `list tables` fetches every rule in older releases, where `list flowtables` names each table and fetches none. */
@@ -98,13 +95,16 @@ export class Nft {
     }
   }
 
-  /** Gives `undefined` for what does not exist. */
+  /** Returns `undefined` for what does not exist. */
   async list(kind: Kind, table: TableName, name?: string): Promise<unknown[] | undefined> {
     const text = await this.#run(['-j', request(table, [[kind, name]])]).catch(unlessMissing);
     return text === undefined ? undefined : parse(text);
   }
 
-  /** A set or a map. If one that grows with the Services is as `known` has it, so are its objects, and all made of them. */
+  /**
+   * Returns a set or a map. For kube-proxy's large ones, it returns the same objects as last time if the text has not
+   * changed, so that whatever was computed from them stays cached.
+   */
   async set(table: TableName, name: string, known: KnownSets): Promise<unknown[] | undefined> {
     const kind = table.table === 'kube-proxy' ? serviceSets.get(name) : undefined;
     if (!kind) return (await this.list('map', table, name)) ?? this.list('set', table, name);
@@ -134,12 +134,12 @@ export class Nft {
       ['chain', chain],
       ['set', set],
     ];
-    const output = await runTool(this.#signal, 'nft', ['-j', '-t', request(table, wanted)]).catch(unlessMissing);
+    const output = await runIn(this.#scope, 'nft', ['-j', '-t', request(table, wanted)]).catch(unlessMissing);
     return output?.stderr === '' ? parse(output.stdout.toString().split('\n')[0] ?? '') : undefined;
   }
 
-  outlines(table: TableName, chains: string[]): Promise<Map<string, string>> {
-    return outlinesOf(this.#signal, table, chains);
+  fingerprints(table: TableName, chains: string[]): Promise<Map<string, string>> {
+    return fingerprintsOf(this.#scope, table, chains);
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */
@@ -180,7 +180,7 @@ export class Nft {
 
   /** nft leaves out of a rule what it cannot decode, and says so only on standard error. */
   async #run(args: string[]): Promise<string> {
-    const { stdout, stderr } = await runTool(this.#signal, 'nft', args);
+    const { stdout, stderr } = await runIn(this.#scope, 'nft', args);
     const complaint = stderr
       .split('\n')
       .find((line) => line.trim() !== '' && !/is managed by iptables-nft|^XT \w+ \S+ not found/.test(line));

@@ -1,10 +1,12 @@
 import type { Family } from '../../../address.ts';
+import { obtain } from '../../../memoized.ts';
+import type { Cycle } from '../../source.ts';
+import { readProc } from '../run.ts';
 import { BUILT_IN, countLines, type Dump, isIncompatible, listRules, save } from './iptables.ts';
 import { countElements, LargeTable, type LargeTableMemory, listsInBatches } from './large.ts';
 import { type LegacyDump, saveLegacy } from './legacy.ts';
-import { type BaseChainObject, baseChainsIn, type KnownSets, Nft, type TableName } from './nft.ts';
-import type { TableListing } from './source.ts';
-import type { Cycle } from '../../source.ts';
+import type { TableListing, TableName } from './listing.ts';
+import { type BaseChainObject, baseChainsIn, type KnownSets, Nft } from './nft.ts';
 
 /** Above this many Service ports, reading the few chains that flows visit is cheaper than reading the table. */
 const MANY_SERVICES = 1000;
@@ -37,7 +39,7 @@ export interface FirewallMemory {
   small: Set<string>;
   /** The families that have had a long legacy table. */
   longDumps: Set<string>;
-  /** Of each family with a large table, where listing them costs more than all else together. */
+  /** The base chains of each family with a large table. They are kept because listing them is the most costly read. */
   baseChains: Map<string, { at: number; chains: BaseChainObject[] }>;
   largeTables: Map<string, LargeTableMemory>;
   sets: KnownSets;
@@ -80,7 +82,7 @@ export class Firewall {
   constructor(cycle: Cycle, memory: FirewallMemory) {
     this.#cycle = cycle;
     this.#memory = memory;
-    this.#nft = new Nft(cycle.signal);
+    this.#nft = new Nft(cycle);
   }
 
   tables(ipFamily: Family): Promise<TableListing[]> {
@@ -93,7 +95,7 @@ export class Firewall {
 
   iptablesChain(name: TableName, chain: string): Promise<string | undefined> {
     const read = async (): Promise<string | undefined> =>
-      (await listRules(this.#cycle.signal, name.family, name.table, chain)).text;
+      (await listRules(this.#cycle, name.family, name.table, chain)).text;
     return this.#once(`iptables ${keyOf(name)} ${chain}`, read);
   }
 
@@ -116,11 +118,10 @@ export class Firewall {
   /** Asking iptables-legacy for a table would create it, so the kernel's list comes first. */
   #legacyDumps(family: string): Promise<Map<string, LegacyDump>> {
     return this.#once(`legacy ${family}`, async () => {
-      const { signal, ownDisk } = this.#cycle;
-      const names = (await ownDisk.text(`/proc/net/${family}_tables_names`))?.split('\n').filter(Boolean) ?? [];
+      const names = (await readProc(this.#cycle, `net/${family}_tables_names`))?.split('\n').filter(Boolean) ?? [];
       if (names.length === 0) return new Map<string, LegacyDump>();
       const { longDumps } = this.#memory;
-      const dumps = await saveLegacy(signal, family, names, longDumps.has(family));
+      const dumps = await saveLegacy(this.#cycle, family, names, longDumps.has(family));
       if ([...dumps.values()].some(({ size }) => size >= LONG_DUMP_BYTES)) longDumps.add(family);
       return dumps;
     });
@@ -167,15 +168,15 @@ export class Firewall {
   }
 
   async #dump(name: TableName, all: TableName[]): Promise<Dump> {
-    const { signal } = this.#cycle;
+    const scope = this.#cycle;
     const { family, table } = name;
     const large = all.some((other) => other.table === 'nat') && (await this.#hasLargeNat(family));
     const saved = large
       ? undefined
-      : await this.#once(`save ${family}`, () => save(signal, family)).catch((error: unknown) => {
+      : await this.#once(`save ${family}`, () => save(scope, family)).catch((error: unknown) => {
           if (!isIncompatible(error)) throw error;
         });
-    const dump = saved?.get(table) ?? (await listRules(signal, family, table));
+    const dump = saved?.get(table) ?? (await listRules(scope, family, table));
     if (table === 'nat') this.#remember(name, countLines(dump.text) < MANY_SERVICES * LINES_PER_SERVICE);
     return dump;
   }
@@ -236,7 +237,7 @@ export class Firewall {
     if (isFresh && ['nat', 'kube-proxy'].includes(table) && own(kept.chains).length > 0) return own(kept.chains);
     const chains = await this.#once(`chains ${family}`, () => this.#nft.baseChains(family));
     this.#memory.baseChains.set(family, { at: performance.now(), chains });
-    // A table that is made anew starts its handles and the names of its inline maps over, and so can fool an outline.
+    // A table that is made anew starts its handles and the names of its inline maps over, so its old fingerprints may match by mistake.
     this.#memory.largeTables.get(keyOf({ family, table }))?.decoded.clear();
     return own(chains);
   }
@@ -247,9 +248,7 @@ export class Firewall {
   }
 
   #once<T>(key: string, read: () => Promise<T>): Promise<T> {
-    const answer = this.#answers.get(key) ?? read();
-    this.#answers.set(key, answer);
     // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- the key names the question, and so its type
-    return answer as Promise<T>;
+    return obtain(this.#answers, key, read) as Promise<T>;
   }
 }

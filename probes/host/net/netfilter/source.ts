@@ -1,26 +1,14 @@
 import pLimit from 'p-limit';
 import type { Family } from '../../../address.ts';
-import { type FirewallMemory, Firewall } from './reader.ts';
+import { ToolError } from '../../io/tool.ts';
 import type { Cycle } from '../../source.ts';
-import { runTool, ToolError } from '../../io/tool.ts';
-
-/** One table, as its own tool prints it. */
-export interface TableListing {
-  store: 'iptables-legacy' | 'iptables-nft' | 'nftables';
-  /** `ip`, `ip6`, `inet` or `netdev`; or `bridge`, whose tables are named but not read. */
-  family: string;
-  table: string;
-  /** For the iptables stores: lines of iptables-save or `iptables -S`. */
-  text?: string;
-  /** The items of nft's JSON: for nftables, and beside `text` when nft added rules that iptables misprints. */
-  objects?: unknown[];
-  /** It is too large to read whole. Only its base chains are here, and the rest is asked for by name. */
-  partial?: boolean;
-}
+import { runIn, type Scope } from '../run.ts';
+import type { TableListing } from './listing.ts';
+import { Firewall, type FirewallMemory } from './reader.ts';
 
 /** A chain or a set that does not exist is `undefined`. */
 export interface NetfilterSource {
-  /** The tables that are awake. Where base chains share a priority, an earlier table's is taken to run first. */
+  /** Returns the tables that are not dormant. Where base chains share a priority, an earlier table's is taken to run first. */
   firewallTables(family: Family): Promise<TableListing[]>;
   /** Also `undefined` for a chain that only nft can read. */
   iptablesChain(family: string, table: string, chain: string): Promise<string | undefined>;
@@ -37,9 +25,9 @@ export interface NetfilterSource {
 
 const PARALLEL_READS = 4;
 
-async function saveIpsets(signal: AbortSignal, ...name: string[]): Promise<Map<string, string>> {
+async function saveIpsets(scope: Scope, ...name: string[]): Promise<Map<string, string>> {
   try {
-    const text = (await runTool(signal, 'ipset', ['save', ...name])).stdout.toString();
+    const text = (await runIn(scope, 'ipset', ['save', ...name])).stdout.toString();
     const sets = text.split(/^(?=create )/m).filter(Boolean);
     return new Map(sets.map((set) => [set.split(' ', 2)[1] ?? '', set]));
   } catch (error) {
@@ -57,11 +45,11 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     sets: new Map(),
   };
   return (cycle) => {
-    const { signal, options } = cycle;
+    const { options } = cycle;
     const limit = pLimit(PARALLEL_READS);
     let firewall = new Firewall(cycle, memory);
     let ipsets: Promise<Map<string, string>> | undefined;
-    const allIpsets = (): Promise<Map<string, string>> => (ipsets ??= saveIpsets(signal));
+    const allIpsets = (): Promise<Map<string, string>> => (ipsets ??= saveIpsets(cycle));
     return {
       firewallTables: (family) => firewall.tables(family),
       iptablesChain: (family, table, chain) => limit(() => firewall.iptablesChain({ family, table }, chain)),
@@ -69,7 +57,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
       nftChain: (family, table, chain) => limit(() => firewall.nftChain({ family, table }, chain)),
       nftSet: (family, table, name) => limit(() => firewall.nftSet({ family, table }, name)),
       ipsetNames: async () => [...(await allIpsets()).keys()],
-      ipset: async (name) => (await (options.whole ? allIpsets() : limit(saveIpsets, signal, name))).get(name),
+      ipset: async (name) => (await (options.whole ? allIpsets() : limit(saveIpsets, cycle, name))).get(name),
       forgetFirewall() {
         memory.baseChains.clear();
         if (!options.whole) firewall = new Firewall(cycle, memory);

@@ -1,0 +1,78 @@
+// A snapshot holds only what was asked. These lists ask for all that a later release, or a trace, may want from it.
+
+import { families, type Family } from './address.ts';
+import type { Fact, Facts } from './facts.ts';
+import type { Host } from './host/host.ts';
+import type { NetworkSource } from './host/net/source.ts';
+import { processes } from './node/basics.ts';
+import { dnsService, kubernetesService, nodePage, ownNode } from './node/cluster.ts';
+import { attachments } from './node/cni/address-plan.ts';
+import { knownPods } from './node/pods/known.ts';
+import { containers } from './node/runtime.ts';
+import { bridgeCallPaths, forwardingPaths, interfacePath } from './node/sysctl/key.ts';
+import { tableOf } from './packet/load.ts';
+import type { Table } from './packet/rule.ts';
+import { ipv4Switches } from './packet/trace/forwarding.ts';
+
+/** A table that its tool cannot print whole is read by following its jumps. */
+async function readByName(table: Table): Promise<void> {
+  const chains = new Set(table.baseChains.map(({ chain }) => chain));
+  for (const chain of chains) {
+    for (const { jumps, sets } of (await table.rules(chain)) ?? []) {
+      const elements = (await Promise.all(sets.map((set) => table.elements(set)))).flat();
+      const mapped = elements.flatMap((element) => /^(?:jump|goto) (.*)/.exec(element?.valueText ?? '')?.[1] ?? []);
+      for (const next of [...jumps, ...mapped]) chains.add(next);
+    }
+  }
+}
+
+async function sysctls(network: NetworkSource): Promise<void> {
+  const paths = [...Object.values(forwardingPaths), ...Object.values(bridgeCallPaths)];
+  for (const name of ['all', 'default', ...(await network.links()).map((link) => link.name)])
+    paths.push(...ipv4Switches.map((key) => interfacePath(name, key)), `net/ipv6/conf/${name}/force_forwarding`);
+  // They are read in turns, to stay within the limit on open files.
+  while (paths.length > 0) await Promise.allSettled(paths.splice(0, 64).map((path) => network.sysctl(path)));
+}
+
+async function tables(network: NetworkSource, family: Family): Promise<void> {
+  for (const listing of await network.firewallTables(family))
+    if (listing.partial) await readByName(tableOf(network, listing));
+}
+
+async function tunnels(network: NetworkSource): Promise<unknown> {
+  const vxlans = (await network.links()).filter(({ kind }) => kind === 'vxlan');
+  return Promise.allSettled(vxlans.map(({ name }) => network.tunnelEndpoints(name)));
+}
+
+/** What each source of a network namespace always records. */
+const ofNetwork: Record<string, (network: NetworkSource) => Promise<unknown>[]> = {
+  kernel: (network) => [sysctls(network)],
+  links: (network) => [network.neighbours(), tunnels(network)],
+  routing: (network) => families.flatMap((family) => [network.routes(family), network.routingRules(family)]),
+  sockets: (network) => [network.listeners()],
+  netfilter: (network) => [
+    ...families.map((family) => tables(network, family)),
+    network.ipsetNames().then((names) => Promise.allSettled(names.map((name) => network.ipset(name)))),
+    network.forgetFirewall(),
+  ],
+};
+
+/** The facts that stand for the other sources. */
+const ofNode: Fact<unknown>[] = [
+  processes,
+  knownPods,
+  containers,
+  ownNode,
+  nodePage,
+  kubernetesService,
+  dnsService,
+  attachments,
+];
+
+/** A failure is recorded like an answer, and is met again by whatever needs that part. */
+export async function readAlwaysRecorded(host: Host, facts: Facts): Promise<void> {
+  await Promise.allSettled([
+    ...Object.values(ofNetwork).flatMap((ask) => ask(host)),
+    ...ofNode.map((fact) => facts.get(fact)),
+  ]);
+}

@@ -1,0 +1,18 @@
+export interface TableName {
+  family: string;
+  table: string;
+}
+
+/** One table, as its own tool prints it. */
+export interface TableListing {
+  store: 'iptables-legacy' | 'iptables-nft' | 'nftables';
+  /** `ip`, `ip6`, `inet` or `netdev`; or `bridge`, whose tables are named but not read. */
+  family: string;
+  table: string;
+  /** For the iptables stores: lines of iptables-save or `iptables -S`. */
+  text?: string;
+  /** The items of nft's JSON: for nftables, and beside `text` when nft added rules that iptables misprints. */
+  objects?: unknown[];
+  /** It is too large to read whole. Only its base chains are here, and the rest is asked for by name. */
+  partial?: boolean;
+}

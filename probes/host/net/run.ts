@@ -1,0 +1,32 @@
+import type * as z from 'zod';
+import { runTool, ToolError, type ToolOutput } from '../io/tool.ts';
+import type { Cycle } from '../source.ts';
+
+/** Where and for how long a network tool runs. */
+export type Scope = Pick<Cycle, 'signal' | 'netns'>;
+
+export function runIn({ signal, netns }: Scope, program: string, args: string[]): Promise<ToolOutput> {
+  if (netns === undefined) return runTool(signal, program, args);
+  return runTool(signal, 'nsenter', [`--net=${netns}`, '--', program, ...args]);
+}
+
+export async function runJson<T>(scope: Scope, program: string, args: string[], schema: z.ZodType<T>): Promise<T> {
+  const { stdout } = await runIn(scope, program, args);
+  try {
+    return schema.parse(JSON.parse(stdout.toString()));
+  } catch (cause) {
+    throw new Error(`${[program, ...args].join(' ')} printed something other than the expected JSON`, { cause });
+  }
+}
+
+/** Reads a file below /proc. The kernel shows each reader the network files of its own namespace. */
+export async function readProc(cycle: Cycle, path: string): Promise<string | undefined> {
+  const file = `/proc/${path}`;
+  if (cycle.netns === undefined) return cycle.ownDisk.text(file);
+  try {
+    return (await runIn(cycle, 'cat', [file])).stdout.toString();
+  } catch (error) {
+    if (error instanceof ToolError && /^cat: .*No such file/.test(error.stderr)) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,68 @@
+import { recordedOr } from '../errors.ts';
+import type { Link } from '../host/net/links.ts';
+import type { TableListing } from '../host/net/netfilter/listing.ts';
+import type { NetworkSource } from '../host/net/source.ts';
+import { memoized } from '../memoized.ts';
+import { parseIpset } from './iptables/ipset.ts';
+import { iptablesTable, partialIptablesTable } from './iptables/table.ts';
+import { RulesChanged } from './limits.ts';
+import type { Model } from './model.ts';
+import { nftChainRules, nftTable } from './nft/table.ts';
+import type { Rule, Table } from './rule.ts';
+import type { IpSet } from './statement.ts';
+
+/** iptables prints a rule that nft added without its sets. Those rules are taken from nft's listing of the table. */
+function withSetRules(printed: Table, native: Table): Table {
+  const usesSets = ({ sets, text }: Rule): boolean => sets.length > 0 || /^[^"]*("[^"]*"[^"]*)*\{ /.test(text);
+  return {
+    ...printed,
+    elements: (name) => native.elements(name),
+    rules: memoized(async (name) => {
+      const [rules, others = []] = await Promise.all([printed.rules(name), native.rules(name)]);
+      if (!rules || !others.some(usesSets)) return rules;
+      if (rules.length !== others.length) throw new RulesChanged(`iptables and nft show different rules in ${name}`);
+      return others.map((other, index) => (usesSets(other) ? other : (rules[index] ?? other)));
+    }),
+  };
+}
+
+export function tableOf(host: NetworkSource, { text, objects = [], partial, ...id }: TableListing): Table {
+  const { family, table } = id;
+  const chain = (name: string): Promise<unknown[] | undefined> => host.nftChain(family, table, name);
+  if (text === undefined)
+    return nftTable(id, objects, partial ? { chain, set: (name) => host.nftSet(family, table, name) } : undefined);
+  if (!partial && objects.length > 0) return withSetRules(iptablesTable(id, text), nftTable(id, objects));
+  if (!partial) return iptablesTable(id, text);
+  if (id.store === 'iptables-legacy')
+    return partialIptablesTable(id, text, (name) => host.legacyChain(family, table, name));
+  // iptables-nft has one answer for a chain that is missing and for one that only nft can read.
+  return partialIptablesTable(
+    id,
+    text,
+    async (name) =>
+      (await host.iptablesChain(family, table, name)) ??
+      nftChainRules({ ...id, store: 'nftables' }, name, (await chain(name)) ?? []),
+  );
+}
+
+export function modelOf(host: NetworkSource, links = (): Promise<Link[]> => host.links()): Model {
+  const ipset = memoized(async (name: string): Promise<IpSet | undefined> => {
+    const text = await host.ipset(name);
+    const set = text === undefined ? undefined : parseIpset(text);
+    // The kernel allows no list of sets inside another.
+    return set && { ...set, members: await Promise.all(set.memberNames.map(ipset)) };
+  });
+  let ownLinks: Promise<Link[]> | undefined;
+  return {
+    ipset,
+    tables: memoized(async (family) => (await host.firewallTables(family)).map((listing) => tableOf(host, listing))),
+    links: () => (ownLinks ??= links()),
+    routes: memoized((family) => host.routes(family)),
+    routingRules: memoized((family) => host.routingRules(family)),
+    sysctl: memoized((path) => recordedOr(host.sysctl(path), undefined)),
+    async again() {
+      await recordedOr(host.forgetFirewall(), undefined);
+      return modelOf(host);
+    },
+  };
+}

@@ -1,0 +1,23 @@
+import t from 'tap';
+import { namespaceOf } from '../../probes/host/intercept.ts';
+import { liveMachine } from '../../probes/host/live.ts';
+import { recordingMachine, replayMachine } from '../../probes/host/recording.ts';
+import { modelOf } from '../../probes/packet/load.ts';
+import { trace } from '../../probes/packet/trace/trace.ts';
+import { connect, namespace, needsRoot } from '../lab/namespace.ts';
+
+await t.test('another namespace is traced like the node, live and replayed', { skip: needsRoot('nft') }, async (t) => {
+  const [pod, other] = await Promise.all([namespace(t), namespace(t)]);
+  await connect(pod, 'inside', other, 'outside');
+  await pod.sh('ip addr add 10.244.1.5/24 dev inside; iptables-legacy -A INPUT -p tcp --dport 80 -j REJECT');
+  const recording = { baseline: {}, main: {} };
+  const packet = { src: '10.244.1.1', dst: '10.244.1.5', protocol: 'tcp', in: 'inside' };
+  for (const machine of [recordingMachine(liveMachine({ hostRoot: '/' }), recording), replayMachine(recording)]) {
+    const host = machine.open(new AbortController().signal);
+    const network = namespaceOf(host, `/proc/${pod.pid}/ns/net`);
+    const verdicts = [80, 81].map(async (dport) => (await trace(modelOf(network), { ...packet, dport })).verdict);
+    t.same(await Promise.all(verdicts), ['reject', 'accept']);
+    t.equal(await network.sysctl('net/ipv4/conf/outside/forwarding'), undefined);
+    await t.rejects(namespaceOf(host, '/run/netns/no-such').links(), { name: 'Absent' });
+  }
+});
