@@ -21,7 +21,7 @@ const commands: CommandEntry[] = [
   {
     usage: 'check',
     help: 'diagnose this node once; exit 0 if ok, 1 on a warning or worse, 2 if unknown',
-    flags: ['output', 'only', 'verbose', 'from'],
+    flags: ['output', 'only', 'verbose', 'from', 'withRules', 'preflight', 'like'],
     run: async (options) => (await import('./commands/check.ts')).check(options),
   },
   {
@@ -33,7 +33,18 @@ const commands: CommandEntry[] = [
   {
     usage: 'cluster [node]',
     help: 'show all nodes at a glance, or one in full, through your kubectl',
-    flags: ['output', 'verbose', 'kubeconfig', 'context', 'namespace', 'tokenFile', 'timeout', 'removeConditions'],
+    flags: [
+      'output',
+      'verbose',
+      'kubeconfig',
+      'context',
+      'namespace',
+      'tokenFile',
+      'timeout',
+      'removeConditions',
+      'since',
+      'drift',
+    ],
     run: async (options, [node]) => (await import('./commands/cluster.ts')).cluster(node, options),
   },
   {

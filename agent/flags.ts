@@ -22,9 +22,12 @@ const several = <T>(item: z.ZodType<T, string>): z.ZodType<T[]> =>
     .transform((given) => [given].flat().flatMap((part) => part.split(',').map((word) => word.trim())))
     .pipe(z.array(item).min(1, 'must not be empty'));
 
+/** Repeated. A file's name may hold a comma. */
+const files = z.union([text.transform((file) => [file]), z.array(text)], 'must be the name of a file');
+
 const secondsIn: Record<string, number> = { ms: 0.001, s: 1, m: 60, h: 3600 };
 const DURATION = 'must be a duration from 100ms to 24h, such as 30s or 1m30s';
-const duration = z
+export const duration = z
   .string(DURATION)
   .regex(/^(\d+(\.\d+)?(ms|s|m|h))+$/, DURATION)
   .transform((given) =>
@@ -57,10 +60,13 @@ export const flagValues = z.object({
   apiServer: z.url({ protocol: /^https$/, error: 'must be an https:// URL' }).optional(),
   withoutRuntime: toggle.default(false),
   config: text.optional(),
-  from: text.optional(),
+  from: files.optional(),
   output: z.enum(['text', 'json'], 'must be text or json').default('text'),
   only: several(text).optional(),
   verbose: toggle.default(false),
+  withRules: files.default([]),
+  preflight: toggle.default(false),
+  like: text.optional(),
 
   listen: several(endpoint).default([{ host: '127.0.0.1', port: PORT }]),
   listenNodeIp: toggle.default(false),
@@ -84,6 +90,8 @@ export const flagValues = z.object({
   namespace: text.optional(),
   timeout: duration.default(5),
   removeConditions: toggle.default(false),
+  since: duration.optional(),
+  drift: toggle.default(false),
 });
 
 export type Flags = z.infer<typeof flagValues>;
@@ -101,6 +109,9 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
   output: ['format', 'text or json (default: text)'],
   only: ['id-or-area', 'run only these checks; repeat it or use commas'],
   verbose: ['', 'list every check, with the reason for each that was skipped'],
+  withRules: ['file', 'judge the node as if iptables-restore or nft -f had loaded this file; repeat it for more'],
+  preflight: ['', 'judge a machine that has yet to join a cluster'],
+  like: ['snapshot', 'with --preflight: the machine will be a node like this one'],
 
   listen: ['host:port', `where to serve; repeat it or use commas (default: 127.0.0.1:${PORT})`],
   listenNodeIp: ['', "also serve on --node-ip, at the first listener's port"],
@@ -124,9 +135,11 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
   namespace: ['name', "the agents' namespace (default: found by their label)"],
   timeout: ['duration', 'how long to wait for each agent (default: 5s)'],
   removeConditions: ['', 'delete the NodenetProblem condition from every Node, after an uninstall'],
+  since: ['duration', 'show what appeared, cleared and changed in this time, such as 1h'],
+  drift: ['', 'show the settings in which a few nodes differ from the rest'],
 };
 
-export const repeatable: FlagName[] = ['listen', 'only'];
+export const repeatable: FlagName[] = ['listen', 'only', 'from', 'withRules'];
 
 export const flagOf = (name: FlagName): string => `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`;
 export const variableOf = (name: FlagName): string => `NODENET_${name.replace(/[A-Z]/g, '_$&').toUpperCase()}`;

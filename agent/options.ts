@@ -3,7 +3,11 @@ import type { OwnFlow } from '../probes/settings.ts';
 import type { ConfigFile, Silence } from './config-file.ts';
 import { type FlagName, flagOf, type Flags, flagValues, variableOf } from './flags.ts';
 
-export interface Options extends Flags {
+export interface Options extends Omit<Flags, 'from'> {
+  /** The last `--from`, for a command that reads one node. */
+  from: string | undefined;
+  /** Every `--from`. */
+  snapshots: string[];
   silences: Silence[];
   flows: OwnFlow[] | undefined;
 }
@@ -32,5 +36,13 @@ export async function resolveOptions(
   const file: Partial<ConfigFile> =
     flags.config === undefined ? {} : await (await import('./config-file.ts')).readConfigFile(flags.config);
   const overriding: Partial<Flags> = Object.fromEntries(Object.entries(flags).filter(([name]) => name in given));
-  return { ...flags, ...file, ...overriding, silences: file.silences ?? [], flows: file.flows ?? undefined };
+  return {
+    ...flags,
+    ...file,
+    ...overriding,
+    from: flags.from?.at(-1),
+    snapshots: flags.from ?? [],
+    silences: file.silences ?? [],
+    flows: file.flows ?? undefined,
+  };
 }
