@@ -1,28 +1,17 @@
 // A real Kubernetes cluster of two nodes, in namespaces with no name and no link to the machine's network.
 // It ends with the test that made it, even if that test is killed. cluster/up.ts starts one by hand.
 import { mkdirSync, rmSync } from 'node:fs';
-import { controlPlaneIp, dnsServiceIp, nodePlans } from './cluster/addresses.ts';
+import { dnsServiceIp, nodePlans } from './cluster/addresses.ts';
 import { controlPlane as createControlPlane } from './cluster/control-plane.ts';
 import { writeLabImages } from './cluster/images.ts';
+import { backends, masquerade, outsideHost, plugIn, switchRules } from './cluster/network.ts';
 import { createNode } from './cluster/node.ts';
 import { workTreeAgent } from './cluster/work-tree.ts';
-import { connect, eventually } from './namespace.ts';
+import { eventually } from './namespace.ts';
 
 export { needsCluster } from './cluster/programs.ts';
 
 const WAIT_SECONDS = 240;
-
-/** The nodes share a segment and route to each other's pods, as flannel's host-gw backend would have them. */
-async function plugIn(controlPlane, node) {
-  await connect(controlPlane, node.name, node, 'eth0');
-  await controlPlane.sh(`ip link set ${node.name} master switch; ip route add ${node.podCidr} via ${node.ip}`);
-  const peers = nodePlans.filter(({ name }) => name !== node.name);
-  await node.sh(`
-    ip address add ${node.ip}/24 dev eth0
-    ip route add default via ${controlPlaneIp}
-    ${peers.map(({ podCidr, ip }) => `ip route add ${podCidr} via ${ip}`).join('\n')}
-    sysctl -qp /etc/sysctl.d/k8s.conf`);
-}
 
 function apiAccess(controlPlane) {
   const kubectl = async (args, options = {}) => (await controlPlane.exec(['kubectl', ...args], options)).stdout;
@@ -59,8 +48,12 @@ function apiAccess(controlPlane) {
   return { kubectl, get, apply, wait, createPod, runPod };
 }
 
-/** Resolves once both nodes are Ready and CoreDNS answers on each. Of `t` it uses only `teardown`. */
-export async function startCluster(t) {
+/**
+ * Resolves once both nodes are Ready and CoreDNS answers on each. Of `t` it uses only `teardown`.
+ * `backend` is `host-gw` or `vxlan`. With `outside`, there is a host beyond the router, and pods' egress is masqueraded.
+ */
+export async function startCluster(t, { backend: backendName = 'host-gw', outside = false } = {}) {
+  const backend = backends[backendName];
   const controlPlane = await createControlPlane(t);
   const api = apiAccess(controlPlane);
   const imageFolder = `${controlPlane.root}/run/images`;
@@ -68,8 +61,10 @@ export async function startCluster(t) {
   const images = writeLabImages(imageFolder);
 
   async function prepareNode(plan) {
-    const node = await createNode(t, plan, controlPlane.pki);
+    const node = await createNode(t, { ...plan, podMtu: backend.podMtu }, controlPlane.pki);
     await plugIn(controlPlane, node);
+    await backend.join(controlPlane, node);
+    if (outside || backend.masquerades) await masquerade(node);
     await node.containerd.start();
     await node.importImage(await images);
     return { ...node, ...workTreeAgent(node, { ...api, pki: controlPlane.pki }) };
@@ -77,14 +72,20 @@ export async function startCluster(t) {
   const [nodes] = await Promise.all([Promise.all(nodePlans.map(prepareNode)), controlPlane.boot(), images]);
   rmSync(imageFolder, { recursive: true });
 
-  await api.apply(
-    ...nodes.map(({ name, podCidr }) => ({
-      apiVersion: 'v1',
-      kind: 'Node',
-      metadata: { name, labels: { 'kubernetes.io/hostname': name } },
-      spec: { podCIDR: podCidr },
-    })),
-  );
+  const register = (...plans) =>
+    api.apply(
+      ...plans.map((plan) => ({
+        apiVersion: 'v1',
+        kind: 'Node',
+        metadata: {
+          name: plan.name,
+          labels: { 'kubernetes.io/hostname': plan.name },
+          annotations: backend.annotations?.(plan),
+        },
+        spec: { podCIDR: plan.podCidr },
+      })),
+    );
+  await register(...nodes);
   await Promise.all(nodes.map((node) => node.kubelet.start()));
   await api.wait('--for=condition=Ready', 'nodes', '--all');
   await Promise.all(nodes.map((node) => node.kubeProxy.start()));
@@ -97,6 +98,10 @@ export async function startCluster(t) {
     ...api,
     controlPlane,
     apiServer: controlPlane.apiServer,
+    outside: outside ? await outsideHost(t, controlPlane) : undefined,
+    between: switchRules(controlPlane),
+    /** Creates the Node objects of these nodes, as they were at the start. */
+    register,
     nodes,
     node1: nodes[0],
     node2: nodes[1],

@@ -51,7 +51,7 @@ export const criConfig = ({ discardLayers }) => ({
   containerd: { discard_unpacked_layers: discardLayers },
 });
 
-const cniConfig = ({ podCidr }) => ({
+const cniConfig = ({ podCidr, podMtu }) => ({
   cniVersion: '1.0.0',
   name: 'lab',
   plugins: [
@@ -60,6 +60,7 @@ const cniConfig = ({ podCidr }) => ({
       bridge: 'cni0',
       isGateway: true,
       hairpinMode: true,
+      mtu: podMtu,
       ipam: { type: 'host-local', ranges: [[{ subnet: podCidr }]], routes: [{ dst: '0.0.0.0/0' }] },
     },
     { type: 'portmap', capabilities: { portMappings: true } },
