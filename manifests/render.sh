@@ -20,6 +20,7 @@ render() {
 
 for name in rbac own-node-policy quota config; do render "base/$name.yaml"; done
 render daemonset.yaml
+render probe-pod.yaml
 render unprivileged/daemonset.yaml --set privileged=false,runtimeSocket=false
 render monitoring/pod-monitor.yaml --set podMonitor.enabled=true
 render monitoring/prometheus-rule.yaml --set prometheusRule.enabled=true

@@ -61,6 +61,18 @@ rules:
   - { apiGroups: [''], resources: [services], verbs: [list] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
 ---
+# OpenShift admits the pod only if its account may use these constraints. On other clusters this grants nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: 'nodenet'
+  name: nodenet-scc
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -82,5 +94,14 @@ metadata:
     app.kubernetes.io/name: nodenet
     app.kubernetes.io/instance: 'nodenet'
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodenet }
+subjects:
+  - { kind: ServiceAccount, name: nodenet, namespace: 'nodenet' }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: 'nodenet'
+  name: nodenet-scc
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodenet-scc }
 subjects:
   - { kind: ServiceAccount, name: nodenet, namespace: 'nodenet' }

@@ -18,6 +18,12 @@ runtimeSocket: true
 observeOnly: false
 # Confine each agent to its own Node's condition and Events. Needs Kubernetes 1.30.
 ownNodePolicy: true
+# A second DaemonSet, in the pod network, from which the agent probes. It takes one pod address on each node.
+# It is left out without `privileged`.
+probePod:
+  enabled: true
+# None: for nodes whose / is a private mount, as on Docker Desktop and WSL2.
+mountPropagation: HostToContainer
 
 port: 20260
 # false: serve on loopback only. That leaves `kubectl port-forward` and the Node condition.
@@ -29,6 +35,9 @@ apiServer: ''
 config:
   silences: []
   flows: []
+# More flags for `nodenet serve`, and more variables in the form of a container's `env`.
+extraArgs: []
+extraEnv: []
 
 # A Secret with the key `token`. Every route but /healthz and /readyz then asks for it.
 tokenSecret: ''
@@ -48,7 +57,14 @@ tolerations:
   - operator: Exists
 nodeSelector:
   kubernetes.io/os: linux
-affinity: {}
+# Fargate nodes and virtual kubelets run no DaemonSet, so a rollout would wait for them for ever.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - { key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate] }
+            - { key: type, operator: NotIn, values: [virtual-kubelet] }
 podLabels: {}
 podAnnotations: {}
 

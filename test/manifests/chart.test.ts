@@ -66,6 +66,8 @@ t.test('with every option set', options, async (t) => {
     ...{ privileged: false, runtimeSocket: false, observeOnly: true, tokenSecret: 'token', tlsSecret: 'tls' },
     ...{ image: { repository: 'registry.example/nodenet', digest }, imagePullSecrets: [{ name: 'pull' }] },
     ...{ port: 9999, apiServer: 'https://192.0.2.1:6443', podLabels: { team: 'net' }, config },
+    ...{ extraArgs: ['--only', 'dns,a: "b"'], extraEnv: [{ name: 'NODENET_ONLY', value: 'dns' }] },
+    mountPropagation: 'None',
     podMonitor: { enabled: true, labels: { release: 'prometheus' }, tlsConfig: { serverName: 'nodenet' } },
     prometheusRule: { enabled: true },
     dashboard: { enabled: true },
@@ -99,7 +101,47 @@ t.test('with every option set', options, async (t) => {
     },
   ]);
   t.match(one(all, 'PrometheusRule').spec.groups[0].rules[0].annotations.runbook_url, /^https:/);
-  t.same(new Set(all.flatMap(({ rules = [] }) => rules.flatMap(({ verbs }) => verbs))), new Set(['get', 'list']));
+  t.same(
+    new Set(all.flatMap(({ rules = [] }) => rules.flatMap(({ verbs }) => verbs))),
+    new Set(['get', 'list', 'use']),
+  );
+  t.same(container.args, ['serve', '--only', 'dns,a: "b"']);
+  t.same(container.env.at(-1), { name: 'NODENET_ONLY', value: 'dns' });
+  t.has(container.volumeMounts[0], { mountPath: '/host', mountPropagation: 'None' });
+});
+
+const daemonSets = (all) => all.filter(({ kind }) => kind === 'DaemonSet');
+
+t.test('the probe pod is there by default, and nothing takes it for an agent', options, async (t) => {
+  const all = await render({ podMonitor: { enabled: true }, podLabels: { 'app.kubernetes.io/name': 'nodenet' } });
+  const [agent, probe] = daemonSets(all).map(({ spec }) => spec.template);
+  const [{ kubernetes_sd_configs: discovery }] = parse(read('manifests/monitoring/scrape-config.yaml')).scrape_configs;
+  const selectors = [
+    one(all, 'DaemonSet').spec.selector.matchLabels,
+    one(all, 'PodMonitor').spec.selector.matchLabels,
+    Object.fromEntries([discovery[0].selectors[0].label.split('=')]),
+  ];
+  for (const selector of selectors) {
+    t.has(agent.metadata.labels, selector);
+    t.notHas(probe.metadata.labels, selector);
+  }
+  t.has(probe.spec, { automountServiceAccountToken: false, affinity: agent.spec.affinity });
+  t.same([probe.spec.hostNetwork, probe.spec.priorityClassName], [undefined, undefined]);
+  t.equal(probe.spec.containers[0].image, agentImage);
+  for (const values of [{ probePod: { enabled: false } }, { privileged: false }])
+    t.notMatch(JSON.stringify(await render(values)), 'nodenet-probe');
+});
+
+t.test("each DaemonSet's account may use the constraints that OpenShift asks of it", options, async (t) => {
+  const all = await render({});
+  const usable = daemonSets(all).map(({ spec }) =>
+    all
+      .filter(({ subjects }) => subjects?.[0].name === spec.template.spec.serviceAccountName)
+      .flatMap(({ roleRef, metadata }) => byName(all)[`${roleRef.kind} ${metadata.namespace}/${roleRef.name}`].rules)
+      .filter(({ verbs, resources }) => verbs.includes('use') && resources.includes('securitycontextconstraints'))
+      .flatMap(({ resourceNames }) => resourceNames),
+  );
+  t.same(usable, [['privileged'], ['nonroot-v2']]);
 });
 
 t.test('the chart refuses wrong values by name', options, async (t) => {
@@ -107,6 +149,7 @@ t.test('the chart refuses wrong values by name', options, async (t) => {
     [{ privilged: false }, /privilged/],
     [{ interval: 30 }, /interval/],
     [{ port: 70000 }, /port/],
+    [{ extraEnv: [{ name: 'A', value: 1 }] }, /extraEnv/],
     [{ apiServer: 'http://192.0.2.1' }, /apiServer/],
     [{ config: { silences: [{ check: 'dns.lookup' }] } }, /reason/],
     [{ listenOnNodeIp: false, podMonitor: { enabled: true } }, /podMonitor needs listenOnNodeIp/],

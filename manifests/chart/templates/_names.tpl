@@ -19,3 +19,9 @@ labels:
 {{- define "nodenet.scheme" -}}
 {{ if .Values.tlsSecret }}https{{ else }}http{{ end }}
 {{- end }}
+
+{{/* Its name label differs from the agent's, so that nothing takes it for one. */}}
+{{- define "nodenet.probeLabels" -}}
+app.kubernetes.io/name: nodenet-probe
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}

@@ -1,5 +1,4 @@
 {{- $scheme := include "nodenet.scheme" . -}}
-{{- $image := .Values.image -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -29,15 +28,13 @@ spec:
       # A Service named nodenet would add NODENET_* variables, which the agent reads as flags.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
-      {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
-      {{- if get $.Values $key }}
-      {{- toYaml (pick $.Values $key) | nindent 6 }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
       {{- end }}
-      {{- end }}
+      {{- include "nodenet.placement" . | trim | nindent 6 }}
       containers:
         - name: nodenet
-          image: {{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
-          imagePullPolicy: {{ $image.pullPolicy }}
+          {{- include "nodenet.image" . | nindent 10 }}
           {{- if not .Values.privileged }}
           # Root with no capability can still open the node's sockets, and Kubernetes gives capabilities to root alone.
           # So the container starts as root, and setpriv hands three of them to nobody.
@@ -55,7 +52,7 @@ spec:
             - --ambient-caps=+net_admin,+net_raw,+dac_read_search
             - nodenet
           {{- end }}
-          args: [serve]
+          args: [serve{{ range .Values.extraArgs }}, {{ toJson . }}{{ end }}]
           env:
             - { name: NODENET_NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
             - { name: NODENET_NODE_IP, valueFrom: { fieldRef: { fieldPath: status.hostIP } } }
@@ -79,6 +76,9 @@ spec:
             {{- if .Values.tlsSecret }}
             - { name: NODENET_TLS_CERT_FILE, value: /etc/nodenet/tls/tls.crt }
             - { name: NODENET_TLS_KEY_FILE, value: /etc/nodenet/tls/tls.key }
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - { name: {{ $scheme }}, containerPort: {{ .Values.port }} }
@@ -113,7 +113,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             # With propagation the agent sees later mounts, and does not keep a pod's volume from being unmounted.
-            - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
+            - { name: host, mountPath: /host, readOnly: true, mountPropagation: {{ .Values.mountPropagation | default "HostToContainer" }} }
             - { name: config, mountPath: /etc/nodenet/config, readOnly: true }
             {{- if .Values.tokenSecret }}
             - { name: token, mountPath: /etc/nodenet/token, readOnly: true }

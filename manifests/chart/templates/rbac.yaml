@@ -55,3 +55,5 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ incl
 subjects:
   - { kind: ServiceAccount, name: {{ include "nodenet.name" $ }}, namespace: {{ $.Release.Namespace | quote }} }
 {{- end }}
+---
+{{ include "nodenet.openShift" (list . (include "nodenet.name" .) "privileged") }}

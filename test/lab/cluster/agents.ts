@@ -18,8 +18,10 @@ export async function startClusterWithImage(t) {
 /** Ways to read the agents in the namespace nodenet. `curl` holds the flags for a token or TLS. */
 export function agentsOn(cluster, { curl = [], scheme = 'http' } = {}) {
   const kubectl = (...args) => cluster.kubectl(['--namespace=nodenet', ...args]);
-  const pod = async ({ name }) =>
-    (await cluster.get('pods', '--namespace=nodenet', `--field-selector=spec.nodeName=${name}`)).items[0];
+  async function podOf(app, { name }) {
+    const selectors = [`--selector=app.kubernetes.io/name=${app}`, `--field-selector=spec.nodeName=${name}`];
+    return (await cluster.get('pods', '--namespace=nodenet', ...selectors)).items[0];
+  }
 
   /** From the control plane, or over the node's own loopback. */
   async function fetch(node, path, { loopback = false } = {}) {
@@ -64,14 +66,16 @@ export function agentsOn(cluster, { curl = [], scheme = 'http' } = {}) {
 
   return {
     kubectl,
-    pod,
+    pod: (node) => podOf('nodenet', node),
+    probePod: (node) => podOf('nodenet-probe', node),
     fetch,
     report,
     nextReport,
     condition,
     conditionWith,
     healthy: (node, options) => reportWhere(node, 'status ok', ({ status }) => status === 'ok', options),
-    rolledOut: () => kubectl('rollout', 'status', 'daemonset/nodenet', '--timeout=240s'),
+    /** Waits for the agents, and for the probe pods where there are any. */
+    rolledOut: () => kubectl('rollout', 'status', 'daemonsets', '--timeout=240s'),
   };
 }
 
