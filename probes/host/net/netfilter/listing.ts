@@ -6,7 +6,7 @@ export interface TableName {
 /** One table, as its own tool prints it. */
 export interface TableListing {
   store: 'iptables-legacy' | 'iptables-nft' | 'nftables';
-  /** `ip`, `ip6`, `inet` or `netdev`; or `bridge`, whose tables are named but not read. */
+  /** `ip`, `ip6`, `inet` or `netdev`; or `bridge`, whose rules only `bridgeTables` gives. */
   family: string;
   table: string;
   /** For the iptables stores: lines of iptables-save or `iptables -S`. */

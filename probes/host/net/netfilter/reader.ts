@@ -93,6 +93,13 @@ export class Firewall {
     });
   }
 
+  bridgeTables(): Promise<TableListing[]> {
+    return this.#once('bridge', async () => {
+      const names = (await this.#once('tables', () => this.#nft.tables())).filter(({ family }) => family === 'bridge');
+      return (await Promise.all(names.reverse().map((name) => this.#native(name)))).flat();
+    });
+  }
+
   iptablesChain(name: TableName, chain: string): Promise<string | undefined> {
     const read = async (): Promise<string | undefined> =>
       (await listRules(this.#cycle, name.family, name.table, chain)).text;

@@ -10,6 +10,8 @@ import { Firewall, type FirewallMemory } from './reader.ts';
 export interface NetfilterSource {
   /** Returns the tables that are not dormant. Where base chains share a priority, an earlier table's is taken to run first. */
   firewallTables(family: Family): Promise<TableListing[]>;
+  /** The same for the family `bridge`, whose tables `firewallTables` only names. */
+  bridgeTables(): Promise<TableListing[]>;
   /** Also `undefined` for a chain that only nft can read. */
   iptablesChain(family: string, table: string, chain: string): Promise<string | undefined>;
   legacyChain(family: string, table: string, chain: string): Promise<string | undefined>;
@@ -52,6 +54,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     const allIpsets = (): Promise<Map<string, string>> => (ipsets ??= saveIpsets(cycle));
     return {
       firewallTables: (family) => firewall.tables(family),
+      bridgeTables: () => firewall.bridgeTables(),
       iptablesChain: (family, table, chain) => limit(() => firewall.iptablesChain({ family, table }, chain)),
       legacyChain: (family, table, chain) => firewall.legacyChain({ family, table }, chain),
       nftChain: (family, table, chain) => limit(() => firewall.nftChain({ family, table }, chain)),
