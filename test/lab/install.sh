@@ -4,7 +4,7 @@
 set -euo pipefail
 
 packages=(
-  iproute2 iptables nftables ipset conntrack procps util-linux systemd openssl curl ca-certificates git zstd bzip2
+  iproute2 iptables nftables ipset conntrack procps util-linux systemd openssl curl ca-certificates git zstd bzip2 gcc libc6-dev
   containerd runc containernetworking-plugins buildah busybox-static debootstrap debian-archive-keyring
   firewalld ufw dbus dnsmasq-base prometheus chromium
 )

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: build-image.sh CACHE ARCHIVE IMAGE, in the project's folder and in a mount namespace of its own.
 # Builds the Dockerfile with no image registry. The base is a stand-in for node:24-trixie-slim: Debian 13 from
-# debootstrap, with the lab's Node 24. It and the layers stay in CACHE, so a later build takes seconds.
+# debootstrap, with the lab's Node 24 and its headers. It and the layers stay in CACHE, so a later build takes seconds.
 set -euo pipefail
 cache=$1 archive=$2 image=$3
 base=localhost/node-stand-in:24-trixie
@@ -42,7 +42,7 @@ fi
 
 # With any other isolation or network, buildah adds a bridge and firewall rules to the machine.
 buildah build --isolation chroot --network host --pull-never --layers --volume "$work/home:/root" \
-  --build-arg "BASE=$base" --tag "$image" .
+  --volume "$cache/node24/include:/usr/local/include:ro" --build-arg "BASE=$base" --tag "$image" .
 buildah push --quiet "$image" "docker-archive:$work/image.tar:$image"
 mv "$work/image.tar" "$archive"
 

@@ -1,30 +1,16 @@
-import { runIn, type Scope } from '../run.ts';
+import { createHash } from 'node:crypto';
+import type { NativeSocket } from '../../native-socket.ts';
+import { ask, attribute, openNetlink } from '../netlink.ts';
+import type { Scope } from '../run.ts';
 import type { TableName } from './listing.ts';
 
 /** The kernel's NFPROTO numbers. */
 const familyNumbers: Partial<Record<string, number>> = { ip: 2, ip6: 10 };
-
-// Node cannot open a netlink socket, and every Debian has Perl. This prints a line for each chain.
-const DUMP_RULES = String.raw`
-  my ($AF_NETLINK, $SOCK_RAW, $NETFILTER, $GETRULE, $REQUEST_DUMP, $NEWRULE, $DONE) = (16, 3, 12, 0xa07, 0x301, 0xa06, 3);
-  my ($family, $table, @chains) = @ARGV;
-  sub attribute { pack 'S S Z* x!4', 5 + length $_[1], @_ }
-  socket my $kernel, $AF_NETLINK, $SOCK_RAW, $NETFILTER or die;
-  for my $chain (@chains) {
-    my $request = pack('C x3', $family) . attribute(1, $table) . attribute(2, $chain);
-    send $kernel, pack('L S S x8', 16 + length $request, $GETRULE, $REQUEST_DUMP) . $request, 0 or die;
-    for (my $reply = '';;) {
-      length $reply or defined recv $kernel, $reply, 65536, 0 or die;
-      my ($size, $type, $status) = unpack 'L S x10 l', $reply;
-      last if $type == $DONE && $status == 0;
-      $type == $NEWRULE or die;
-      print unpack 'x20 H*', substr $reply, 0, ($size + 3) & ~3, '';
-    }
-    print "\n";
-  }`;
+const GET_RULE = 0xa07;
+const [RULE_TABLE, RULE_CHAIN] = [1, 2];
 
 /**
- * Each chain's rules as the kernel holds them, never decoded: they only tell whether the chain has changed. The kernel
+ * A hash of each chain's rules as the kernel holds them: it only tells whether the chain has changed. The kernel
  * answers that in a millisecond, where any listing by nft grows with the whole table. There are none if this fails.
  */
 export async function fingerprintsOf(
@@ -33,10 +19,23 @@ export async function fingerprintsOf(
   chains: string[],
 ): Promise<Map<string, string>> {
   const number = familyNumbers[family];
-  if (number === undefined || chains.length === 0) return new Map();
-  const output = await runIn(scope, 'perl', ['-e', DUMP_RULES, '--', String(number), table, ...chains]).catch(
-    () => undefined,
-  );
-  const lines = output?.stdout.toString().match(/^[\da-f]*\n/gm) ?? [];
-  return new Map(lines.length === chains.length ? chains.map((chain, index) => [chain, lines[index] ?? '']) : []);
+  const fingerprints = new Map<string, string>();
+  if (number === undefined || chains.length === 0) return fingerprints;
+  const header = Buffer.of(number, 0, 0, 0);
+  let socket: NativeSocket | undefined;
+  try {
+    socket = await openNetlink('netfilter', scope);
+    for (const chain of chains) {
+      const hash = createHash('sha256');
+      const rules = ask(socket, 'all', GET_RULE, header, attribute(RULE_TABLE, table), attribute(RULE_CHAIN, chain));
+      // Each answer's header holds the generation of the whole ruleset.
+      for await (const { body } of rules) hash.update(body.subarray(header.length));
+      fingerprints.set(chain, hash.digest('base64'));
+    }
+    return fingerprints;
+  } catch {
+    return new Map();
+  } finally {
+    socket?.close();
+  }
 }

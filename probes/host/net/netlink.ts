@@ -1,0 +1,82 @@
+import { hostBytes, hostNumber, NativeSocket, type SocketScope, systemError } from '../native-socket.ts';
+
+const protocols = { route: 0, diagnostics: 4, netfilter: 12 };
+const [ERROR, DONE] = [2, 3];
+const [REQUEST, ACKNOWLEDGE, DUMP] = [0x1, 0x4, 0x300];
+const HEADER_BYTES = 16;
+/** The two bits above it say that a value is nested, or in network order. */
+const ATTRIBUTE_TYPE = 0x3fff;
+
+export interface NetlinkMessage {
+  type: number;
+  flags: number;
+  /** In a notification, the netlink port of the socket that asked for the change. It is 0 for the kernel. */
+  port: number;
+  body: Buffer;
+}
+
+const aligned = (size: number): number => (size + 3) & ~3;
+
+export function attribute(type: number, value: Buffer | string): Buffer {
+  const bytes = typeof value === 'string' ? Buffer.from(`${value}\0`) : value;
+  return Buffer.concat([hostBytes(4 + bytes.length, 2), hostBytes(type, 2), bytes], aligned(4 + bytes.length));
+}
+
+/** The attributes in `bytes`, by type. Of two with one type, the last is kept. */
+export function attributesIn(bytes: Buffer): Map<number, Buffer> {
+  const found = new Map<number, Buffer>();
+  for (let at = 0; at + 4 <= bytes.length;) {
+    const size = hostNumber(bytes, at, 2);
+    if (size < 4) break;
+    found.set(hostNumber(bytes, at + 2, 2) & ATTRIBUTE_TYPE, bytes.subarray(at + 4, at + size));
+    at += aligned(size);
+  }
+  return found;
+}
+
+/** The value of an attribute that is a C string. */
+export const textOf = (value: Buffer | undefined): string | undefined => value?.toString().split('\0', 1)[0];
+
+export function messagesIn(datagram: Buffer): NetlinkMessage[] {
+  const messages: NetlinkMessage[] = [];
+  for (let at = 0; at + HEADER_BYTES <= datagram.length;) {
+    const size = hostNumber(datagram, at, 4);
+    if (size < HEADER_BYTES) break;
+    messages.push({
+      type: hostNumber(datagram, at + 4, 2),
+      flags: hostNumber(datagram, at + 6, 2),
+      port: hostNumber(datagram, at + 12, 4),
+      body: datagram.subarray(at + HEADER_BYTES, at + size),
+    });
+    at += aligned(size);
+  }
+  return messages;
+}
+
+export function openNetlink(protocol: keyof typeof protocols, scope: SocketScope): Promise<NativeSocket> {
+  return NativeSocket.open({ family: 'netlink', type: 'raw', protocol: protocols[protocol] }, scope);
+}
+
+/** Asks the kernel for one object, or for all that match, and rejects with its errno. Ask one thing at a time. */
+export async function* ask(
+  socket: NativeSocket,
+  how: 'one' | 'all',
+  type: number,
+  ...parts: Buffer[]
+): AsyncGenerator<NetlinkMessage> {
+  const body = Buffer.concat(parts);
+  const flags = REQUEST | (how === 'all' ? DUMP : ACKNOWLEDGE);
+  const header = [hostBytes(HEADER_BYTES + body.length, 4), hostBytes(type, 2), hostBytes(flags, 2), Buffer.alloc(8)];
+  await socket.send(Buffer.concat([...header, body]));
+  for (;;) {
+    for (const message of messagesIn((await socket.receive()).data)) {
+      if (message.type !== ERROR && message.type !== DONE) {
+        yield message;
+        continue;
+      }
+      const errno = hostNumber(message.body, 0, 4) | 0;
+      if (errno < 0) throw systemError('netlink', errno);
+      return;
+    }
+  }
+}
