@@ -5,13 +5,14 @@ import { counts, type Finding, type Report, type Status, timestamp } from './rep
 import { version } from './version.ts';
 
 /** What one look at a node, or at an archive, gave. */
-export interface Observation extends Pick<Report, 'node' | 'host' | 'notice'> {
+export interface Observation extends Pick<Report, 'node' | 'host' | 'notice' | 'flows'> {
   now: number;
   results: CheckResult[];
 }
 
 function checkEntry({ id, skipped, undecided, passed }: CheckResult, counted: Finding[]): Report['checks'][number] {
-  if (counted.some(({ check }) => check === id)) return { id, status: 'fail', reason: undecided };
+  if (counted.some(({ check, lastConfirmed }) => check === id && lastConfirmed === undefined))
+    return { id, status: 'fail', reason: undecided };
   if (undecided !== undefined) return { id, status: 'error', reason: undecided };
   return skipped === undefined ? { id, status: 'pass', reason: passed } : { id, status: 'skipped', reason: skipped };
 }
@@ -26,7 +27,7 @@ export function assemble(
   observation: Observation,
   ledger: Ledger,
 ): { report: Report } & Omit<Entries, 'findings' | 'problems'> {
-  const { node, now, notice, host, results } = observation;
+  const { node, now, notice, host, flows, results } = observation;
   const { findings, problems, ...rest } = ledger.enter(results, now);
   const counted = findings.filter(counts);
   const checks = results.map((result) => checkEntry(result, counted));
@@ -39,6 +40,7 @@ export function assemble(
     agentVersion: version,
     host,
     findings: rank(findings, problems),
+    flows,
     checks,
   };
   return { report, ...rest };

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { severities } from '../probes/finding.ts';
+import { flowStatuses } from '../probes/flows/standing.ts';
 
 const time = z.iso.datetime();
 const lines = z.array(z.string());
@@ -26,6 +27,18 @@ const finding = z.object({
     .optional()
     .describe('A silenced finding counts toward no status, alert or condition'),
   since: time,
+  lastConfirmed: time
+    .optional()
+    .describe('Its check cannot look just now, so the finding is kept as it was last seen at this time'),
+});
+
+const flow = z.object({
+  kind: z.string().describe('What it is for, such as pod-api, dns or tunnel'),
+  from: z.string(),
+  to: z.string().describe('What is called, in words'),
+  address: z.string().describe('Where it is called, with the port and protocol'),
+  status: z.enum(flowStatuses).describe('proven: a packet made it. traced: only the model says that it works'),
+  reason: z.string().optional().describe('What the status rests on, or why more is not known'),
 });
 
 /** Worst first. */
@@ -52,6 +65,7 @@ export const reportSchema = z
       })
       .optional(),
     findings: z.array(finding).describe('Worst first, with each cause ahead of what it explains'),
+    flows: z.array(flow).optional().describe('The connections that the node must carry, and how each is known to fare'),
     checks: z.array(z.object({ id: z.string(), status: z.enum(checkStatuses), reason: z.string().optional() })),
   })
   .meta({ title: 'nodenet report' });
