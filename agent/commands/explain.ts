@@ -1,7 +1,9 @@
+import { withPort } from '../../probes/address.ts';
 import type { Check } from '../../probes/check.ts';
 import { BadInput } from '../../probes/errors.ts';
 import { checks } from '../../probes/registry.ts';
 import { decodeText } from '../../probes/text.ts';
+import { type ErrorReading, readError, whyCommand } from '../explain/read-error.ts';
 import { readInput } from '../input.ts';
 import { didYouMean } from '../nearest.ts';
 import type { Options } from '../options.ts';
@@ -17,24 +19,41 @@ function pageText(check: Check): string[] {
   return [heading(check), '', check.about, '', ...block('errors', check.symptoms), ...block('quiet on', check.quietOn)];
 }
 
-function nextSteps(matches: Match[]): string[] {
+function nextSteps(matches: Match[], why: string | undefined, node = ''): string[] {
   const only = matches.length > 0 ? ` --only ${matches.map(({ check }) => check.id).join()}` : '';
   return [
     '',
     'Next, find the node and the cause:',
-    ...block('anywhere', ['nodenet cluster'], colour.bold),
+    ...block('this path', why === undefined ? [] : [why], colour.bold),
+    ...block('anywhere', [`nodenet cluster ${node}`.trim()], colour.bold),
     ...block('on a node', [`nodenet check${only}`], colour.bold),
   ];
 }
 
-function matchesText(matches: Match[], text: string): string[] {
+function readingText({ class: kind, meaning, host, port, protocol, name }: ErrorReading): string[] {
+  const to = host !== undefined && port !== undefined ? `${withPort(host, port)}/${protocol}` : host;
+  return [
+    `The error's class is ${colour.bold(kind)}.`,
+    ...block('name', name === undefined ? [] : [name]),
+    ...block('to', to === undefined ? [] : [to]),
+    ...block('means', [meaning]),
+    '',
+  ];
+}
+
+const NO_MATCH = 'No check is known to explain this error. It may still have a cause that a check finds.';
+
+function errorText(text: string, reading: ErrorReading | undefined, matches: Match[]): string[] {
   const ids = checks.map(({ id }) => id);
-  if (matches.length > 0) {
-    const entries = matches.flatMap(({ check, symptom }) => ['', heading(check), ...block('matched', [symptom])]);
-    return ['Checks that explain this error, likeliest first:', ...entries, ...nextSteps(matches)];
-  }
-  if (/^[a-z]+\.[a-z-]+$/.test(text)) return [`${text} is not a check${didYouMean(text, ids)}`];
-  return ['No check is known to explain this error. It may still have a cause that a check finds.', ...nextSteps([])];
+  if (matches.length === 0 && /^[a-z]+\.[a-z-]+$/.test(text)) return [`${text} is not a check${didYouMean(text, ids)}`];
+  const entries = matches.flatMap(({ check, symptom }) => ['', heading(check), ...block('matched', [symptom])]);
+  // This is how `kubectl describe node` starts.
+  const node = /^Name: +([a-z\d.-]+)\s+Roles:/m.exec(text)?.[1];
+  return [
+    ...(reading ? readingText(reading) : []),
+    ...(matches.length > 0 ? ['Checks that explain this error, likeliest first:', ...entries] : [NO_MATCH]),
+    ...nextSteps(matches, reading && whyCommand(reading), node),
+  ];
 }
 
 export async function explain(words: string[], { output }: Options): Promise<number> {
@@ -44,10 +63,12 @@ export async function explain(words: string[], { output }: Options): Promise<num
 
   const named = checks.filter(({ id }) => id === text || id.startsWith(`${text}.`));
   const matches = named.length > 0 ? [] : matchSymptoms(text, checks);
+  const reading = named.length > 0 ? undefined : readError(text);
   if (output === 'json') {
-    print(toJson({ checks: [...named, ...matches.map(({ check, symptom }) => ({ ...check, matched: symptom }))] }));
+    const found = [...named, ...matches.map(({ check, symptom }) => ({ ...check, matched: symptom }))];
+    print(toJson({ checks: found, error: reading && { ...reading, next: whyCommand(reading) } }));
   } else if (named.length > 0) {
     print(named.flatMap((check) => (check.id === text ? pageText(check) : [heading(check)])));
-  } else print(matchesText(matches, text));
-  return named.length + matches.length > 0 ? 0 : 1;
+  } else print(errorText(text, reading, matches));
+  return reading || named.length + matches.length > 0 ? 0 : 1;
 }

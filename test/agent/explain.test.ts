@@ -1,4 +1,5 @@
 import t from 'tap';
+import { readError, whyCommand } from '../../agent/explain/read-error.ts';
 import { matchSymptoms } from '../../agent/symptoms.ts';
 import { checks } from '../../probes/registry.ts';
 import { nodenet } from '../lab/namespace.ts';
@@ -78,6 +79,98 @@ t.test('errors of other kinds lead nowhere', async (t) => {
   ]) {
     t.same(explains(error), [], error);
   }
+});
+
+const DNS = 'svc/kube-system/kube-dns:53 --proto udp';
+
+// Each error, its class, and what follows `nodenet why pod/CLIENT_POD`.
+const everyday = [
+  ['dial tcp 10.96.7.3:5432: connect: connection refused', 'refused', '10.96.7.3:5432'],
+  ['dial tcp [fd00:96::7]:80: i/o timeout', 'timed out', "'[fd00:96::7]:80'"],
+  ['read tcp 10.244.1.5:40122->10.96.7.3:6379: read: connection reset by peer', 'reset', '10.96.7.3:6379 --probe'],
+  [
+    'Get "https://10.96.0.1/version": net/http: TLS handshake timeout',
+    'TLS handshake timeout',
+    '10.96.0.1:443 --probe',
+  ],
+  ['Get "http://cart.shop.svc:8080/": context deadline exceeded', 'timed out', 'svc/shop/cart:8080'],
+  ['dial tcp: lookup db.shop.svc.cluster.local on 10.96.0.10:53: no such host', 'name not found', 'svc/shop/db'],
+  [
+    'dial tcp: lookup db on 10.96.0.10:53: read udp 10.244.1.5:3312->10.96.0.10:53: i/o timeout',
+    'lookup failed',
+    '10.96.0.10:53 --proto udp',
+  ],
+  ['java.net.UnknownHostException: orders.shop', 'name not found', 'svc/shop/orders'],
+  [
+    'io.netty.channel.AbstractChannel$AnnotatedConnectException: Connection refused: db/10.96.7.3:5432',
+    'refused',
+    '10.96.7.3:5432',
+  ],
+  [
+    'PSQLException: Connection to db.shop:5432 failed\n\tat Factory.java:303\nCaused by: java.net.NoRouteToHostException',
+    'no route',
+    'svc/shop/db:5432',
+  ],
+  ['Error: connect ETIMEDOUT 10.96.7.3:27017', 'timed out', '10.96.7.3:27017'],
+  ['Error: connect EHOSTUNREACH fd00:96::7:80', 'no route', "'[fd00:96::7]:80'"],
+  ['Error: getaddrinfo EAI_AGAIN api.example.com', 'lookup failed', DNS],
+  [
+    "HTTPConnectionPool(host='cart', port=80): Max retries exceeded (Caused by NewConnectionError('[Errno 111] Connection refused'))",
+    'refused',
+    'svc/cart:80',
+  ],
+  ["OSError: [Errno 113] Connect call failed ('10.244.2.7', 8000): No route to host", 'no route', '10.244.2.7:8000'],
+  ['socket.gaierror: [Errno -3] Temporary failure in name resolution', 'lookup failed', DNS],
+  [
+    'curl: (28) Failed to connect to web.shop port 80 after 130000 ms: Connection timed out',
+    'timed out',
+    'svc/shop/web:80',
+  ],
+  ['curl: (7) Failed to connect to example.com port 443: No route to host', 'no route', 'ADDRESS:443'],
+  ['curl: (6) Could not resolve host: web', 'lookup failed', DNS],
+  [
+    'connect() failed (111: Connection refused) while connecting to upstream, client: 10.0.0.9, request: "GET / HTTP/1.1", upstream: "http://10.244.2.7:8080/"',
+    'refused',
+    '10.244.2.7:8080',
+  ],
+  [
+    'upstream connect error or disconnect/reset before headers. transport failure reason: delayed connect error: 113',
+    'no route',
+    'ADDRESS:PORT',
+  ],
+  ['redis-0.redis.shop.svc.cluster.local:6379: connection timed out', 'timed out', 'svc/shop/redis:6379'],
+];
+
+t.test('an everyday error gives its class and the line to run next', async (t) => {
+  for (const [error, kind, rest] of everyday) {
+    for (const text of [error, `2026-12-25T03:12:45Z ERROR main.go:41 err=${JSON.stringify(error)}\r\nbye`]) {
+      if (text !== error && error.includes('\n')) continue;
+      const reading = readError(text);
+      t.same([reading.class, whyCommand(reading)], [kind, `nodenet why pod/CLIENT_POD ${rest}`], text);
+    }
+  }
+  t.equal(readError('OOMKilled'), undefined);
+  t.equal(whyCommand(readError('dial tcp 127.0.0.1:6784: connect: connection refused')), undefined);
+});
+
+t.test('what kubectl describes', async (t) => {
+  const pod = 'Name:  web-1\nNamespace:  shop\nEvents:\n  Warning  Unhealthy  dial tcp 10.96.7.3:80: i/o timeout';
+  t.equal(whyCommand(readError(pod)), 'nodenet why pod/shop/web-1 10.96.7.3:80');
+  const node = 'Name:  worker-2\nRoles:  <none>\nConditions:\n  NodenetProblem  True  CniLeases  No address is left.';
+  t.match(await nodenet(['explain'], { input: node }), {
+    exitCode: 0,
+    stdout: /cni.leases: [^]*nodenet cluster worker-2/,
+  });
+  t.same(explains(node.replace('CniLeases', 'NoProblemFound')), []);
+});
+
+t.test('the wrapper around a sandbox error names no cause', async (t) => {
+  const error = 'failed to setup network for sandbox "ab12": plugin type="acme" failed (add): out of cheese';
+  t.equal(readError(error).class, 'sandbox');
+  t.same(
+    explains(error).filter((id) => id.startsWith('cni.')),
+    [],
+  );
 });
 
 t.test('the command', async (t) => {
