@@ -4,7 +4,7 @@ import { blindChecks, byReason, tally } from '../check-summary.ts';
 import type { Finding, Report } from '../report.ts';
 import { Html, markup } from './html.ts';
 import { style } from './style.ts';
-import { STALE } from './text.ts';
+import { isMereEffect, STALE } from './text.ts';
 
 export const contentSecurityPolicy = [
   "default-src 'none'",
@@ -45,21 +45,22 @@ function findingSection(finding: Finding, all: Finding[]): Html {
   const steps = path?.map(
     ({ source, text }) => markup`<li><span class="dim">${source}</span> <code>${text}</code></li>`,
   );
-  return markup`<section id="${finding.id}" class="${level}">
-<h2>${badge(level)} ${finding.summary}</h2>
-<p class="dim">${checkLink(finding.check)} · since ${finding.since} · <code>${finding.subject}</code></p>
+  const title = markup`${badge(level)} ${finding.summary}`;
+  const body = markup`<p class="dim">${checkLink(finding.check)} · since ${finding.since} · <code>${finding.subject}</code></p>
 ${silenced && markup`<p>Silenced${silenced.expires && ` until ${silenced.expires}`}: ${silenced.reason}</p>`}
 ${cause && markup`<p>Caused by: <a href="#${cause.id}">${cause.summary}</a></p>`}
 ${list('Impact', finding.impact)}
-<h3>Evidence</h3>
-${finding.evidence.map(({ source, text }) => markup`<p class="dim">${source}</p><pre>${text}</pre>`)}
-${steps && markup`<details open><summary>The packet's path</summary><ol>${steps}</ol></details>`}
 <h3>Fix</h3>
 <p>${remedy.text}</p>
 ${commands('Run as root on the node', remedy.commands)}
 ${commands('To keep it', remedy.persist)}
 ${commands('To undo it', remedy.undo)}
-</section>`;
+<h3>Evidence</h3>
+${finding.evidence.map(({ source, text }) => markup`<p class="dim">${source}</p><pre>${text}</pre>`)}
+${steps && markup`<details open><summary>The packet's path</summary><ol class="path">${steps}</ol></details>`}`;
+  return cause && isMereEffect(finding)
+    ? markup`<details id="${finding.id}" class="effect ${level}"><summary>${title}</summary>${body}</details>`
+    : markup`<section id="${finding.id}" class="${level}"><h2>${title}</h2>${body}</section>`;
 }
 
 export function reportPage(report: Report): string {

@@ -26,7 +26,20 @@ export function block(label: string, lines: string[], style = (line: string): st
 
 const quoted = ({ source, text }: Evidence): string[] => [`${source}:`, ...text.split('\n').map((line) => `  ${line}`)];
 
-export function findingText(finding: Finding, all: Finding[]): string[] {
+/** A finding that another explains, and that has no commands of its own, goes with its cause. It takes one line. */
+export const isMereEffect = ({ causedBy, remedy }: Finding): boolean =>
+  causedBy !== undefined && remedy.commands.length === 0;
+
+function findingParagraphs(findings: Finding[], verbose: boolean): string[][] {
+  const effectsOf = (cause: Finding): Finding[] =>
+    findings
+      .filter((it) => !verbose && isMereEffect(it) && it.causedBy === cause.id)
+      .flatMap((it) => [it, ...effectsOf(it)]);
+  const folded = new Set(findings.flatMap(effectsOf));
+  return findings.filter((it) => !folded.has(it)).map((it) => findingText(it, findings, effectsOf(it)));
+}
+
+export function findingText(finding: Finding, all: Finding[], effects: Finding[] = []): string[] {
   const { remedy, silenced } = finding;
   const cause = all.find(({ id }) => id === finding.causedBy);
   return [
@@ -36,6 +49,10 @@ export function findingText(finding: Finding, all: Finding[]): string[] {
     ...block('silenced', silenced ? [silenced.reason + (silenced.expires ? ` (until ${silenced.expires})` : '')] : []),
     ...block('caused by', cause ? [cause.summary] : []),
     ...block('impact', finding.impact),
+    ...block(
+      'explains',
+      effects.map(({ summary, check }) => `${summary} (${check})`),
+    ),
     ...block('evidence', finding.evidence.flatMap(quoted)),
     ...block('fix', [remedy.text]),
     ...block('run', remedy.commands, colour.bold),
@@ -63,7 +80,7 @@ export function reportText(report: Report, verbose = false): string[] {
       ...(report.stale ? [STALE] : []),
       ...(notice === undefined ? [] : [`Note: ${printable(notice)}.`]),
     ],
-    ...findings.map((finding) => findingText(finding, findings)),
+    ...findingParagraphs(findings, verbose),
     blind,
     [...remarks, tally(report)],
   ];
