@@ -46,6 +46,7 @@ export const running = (program, flags = {}, more = {}) => ({
 });
 
 const notStaged = () => Promise.reject(new Error('not staged'));
+const noProbe = () => Promise.reject(new Absent('not staged'));
 const noApi = () => Promise.reject(new Absent('there are no credentials for the API server here'));
 
 // The machine that runs the tests must not show through.
@@ -64,8 +65,13 @@ const bare = {
   kubeProxyLive: undefined,
   askKubelet: notStaged,
   lookUp: notStaged,
+  ownNamespace: undefined,
+  ...Object.fromEntries(['knock', 'askDns', 'sendSizes'].map((name) => [name, noProbe])),
   ...Object.fromEntries(
-    ['Node', 'Pods', 'ServerService', 'DnsService', 'Endpoints', 'NodePage'].map((name) => [`api${name}`, noApi]),
+    ['Node', 'Pods', 'ServerService', 'DnsService', 'Endpoints', 'NodePage', 'Peers', 'ProbePod'].map((name) => [
+      `api${name}`,
+      noApi,
+    ]),
   ),
 };
 
