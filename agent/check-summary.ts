@@ -18,3 +18,15 @@ export function tally({ checks }: Report): string {
   const parts = checkStatuses.map((status) => `${checks.filter((it) => it.status === status).length} ${words[status]}`);
   return `${plural(checks.length, 'check')}: ${parts.join(', ')}`;
 }
+
+type Flow = NonNullable<Report['flows']>[number];
+
+export const flowText = ({ from, to, address }: Flow): string => `${from} → ${to} (${address})`;
+
+export function flowTally(flows: Flow[]): string {
+  const words = { proven: 'proven by a packet', traced: 'only traced', fails: 'failing', unknown: 'unknown' };
+  const parts = Object.entries(words).map(
+    ([status, word]) => `${flows.filter((it) => it.status === status).length} ${word}`,
+  );
+  return `${plural(flows.length, 'flow')}: ${parts.join(', ')}`;
+}

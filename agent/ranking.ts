@@ -1,11 +1,10 @@
 import { type Problem, severities } from '../probes/finding.ts';
 import { counts, type Finding } from './report.ts';
 
-const weight = ({ severity, silenced }: Finding): number =>
-  severities.indexOf(severity) + (silenced ? severities.length : 0);
-
 /** Sets `causedBy`, and orders the findings worst first with each cause just ahead of what it explains. */
 export function rank(findings: Finding[], problems: Map<string, Problem>): Finding[] {
+  const weight = ({ id, severity, silenced }: Finding): number =>
+    severities.indexOf(severity) + (silenced ? severities.length : 0) + (problems.get(id)?.waiting ? 0.5 : 0);
   const causes = new Map<Finding, Finding>();
   const followsFrom = (finding: Finding | undefined, cause: Finding): boolean =>
     finding !== undefined && (finding === cause || followsFrom(causes.get(finding), cause));

@@ -37,6 +37,8 @@ export interface Problem {
   path?: Evidence[];
   /** Findings that would explain this one. The first that the report holds becomes `causedBy`. */
   explainedBy?: Cause[];
+  /** Another fault stops the same traffic first, so this one is ranked after it. */
+  waiting?: boolean;
   /** It rests on a live probe, so the agent waits to see that it lasts. */
   probed?: boolean;
 }

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import type { Check } from '../../probes/check.ts';
-import { blindChecks, byReason, tally } from '../check-summary.ts';
+import { blindChecks, byReason, flowTally, flowText, tally } from '../check-summary.ts';
 import type { Finding, Report } from '../report.ts';
 import { Html, markup } from './html.ts';
 import { style } from './style.ts';
-import { isMereEffect, STALE } from './text.ts';
+import { isMereEffect, STALE, unconfirmedNote } from './text.ts';
 
 export const contentSecurityPolicy = [
   "default-src 'none'",
@@ -48,10 +48,11 @@ function findingSection(finding: Finding, all: Finding[]): Html {
   const title = markup`${badge(level)} ${finding.summary}`;
   const body = markup`<p class="dim">${checkLink(finding.check)} · since ${finding.since} · <code>${finding.subject}</code></p>
 ${silenced && markup`<p>Silenced${silenced.expires && ` until ${silenced.expires}`}: ${silenced.reason}</p>`}
+${finding.lastConfirmed && markup`<p><strong>${unconfirmedNote(finding.lastConfirmed)}</strong></p>`}
 ${cause && markup`<p>Caused by: <a href="#${cause.id}">${cause.summary}</a></p>`}
 ${list('Impact', finding.impact)}
 <h3>Fix</h3>
-<p>${remedy.text}</p>
+<p class="lines">${remedy.text}</p>
 ${commands('Run as root on the node', remedy.commands)}
 ${commands('To keep it', remedy.persist)}
 ${commands('To undo it', remedy.undo)}
@@ -61,6 +62,17 @@ ${steps && markup`<details open><summary>The packet's path</summary><ol class="p
   return cause && isMereEffect(finding)
     ? markup`<details id="${finding.id}" class="effect ${level}"><summary>${title}</summary>${body}</details>`
     : markup`<section id="${finding.id}" class="${level}"><h2>${title}</h2>${body}</section>`;
+}
+
+function flowsSection({ flows = [] }: Report): Html | false {
+  const rows = flows.map(
+    (flow) =>
+      markup`<tr><td>${badge(flow.status)}</td><td>${flowText(flow)}</td><td class="dim">${flow.reason}</td></tr>`,
+  );
+  return (
+    flows.length > 0 &&
+    markup`<details open id="flows"><summary>${flowTally(flows)}</summary><table>${rows}</table></details>`
+  );
 }
 
 export function reportPage(report: Report): string {
@@ -88,7 +100,8 @@ ${report.stale && markup`<section class="unknown">${STALE}</section>`}
 ${notice && markup`<section>Note: ${notice}.</section>`}
 ${findings.map((finding) => findingSection(finding, findings))}
 ${blind}
-<details ${findings.length === 0 && 'open'}><summary>${tally(report)}</summary><table>${rows}</table></details>`,
+${flowsSection(report)}
+<details ${findings.length === 0 && !report.flows && 'open'}><summary>${tally(report)}</summary><table>${rows}</table></details>`,
   );
 }
 

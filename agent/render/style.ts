@@ -19,6 +19,8 @@ section { margin: 1.25rem 0; padding: 1rem; border: 1px solid var(--line); borde
 summary { margin-top: 1rem; cursor: pointer; color: var(--dim); }
 td { padding: .15rem 1rem .15rem 0; vertical-align: top; }
 td:not(:last-child) { white-space: nowrap; }
+.lines { white-space: pre-line; }
+#flows td:nth-child(2) { white-space: normal; width: 55%; }
 .effect { margin-left: 1.25rem; }
 .path { list-style: none; padding-left: .5rem; }
 .path li { position: relative; padding: 0 0 .35rem 1rem; border-left: 2px solid var(--line); }
@@ -28,9 +30,9 @@ td:not(:last-child) { white-space: nowrap; }
 @media (max-width: 36rem) { tr { display: block; margin-bottom: .5rem; } td { display: inline-block; padding-block: 0; } td:not(:last-child) { white-space: normal; } }
 .dim { color: var(--dim); font-size: .875rem; }
 .badge { color: var(--level, var(--dim)); text-transform: uppercase; font-weight: 700; }
-.critical, .fail { --level: var(--critical); }
+.critical, .fail, .fails { --level: var(--critical); }
 .warning { --level: var(--warning); }
 .unknown, .error { --level: var(--unknown); }
 .info { --level: var(--info); }
-.ok, .pass { --level: var(--ok); }
+.ok, .pass, .proven { --level: var(--ok); }
 `;

@@ -1,5 +1,5 @@
 import type { Evidence } from '../../probes/finding.ts';
-import { blindChecks, byReason, tally } from '../check-summary.ts';
+import { blindChecks, byReason, flowTally, flowText, tally } from '../check-summary.ts';
 import type { Finding, Report, Status } from '../report.ts';
 import { colour, printable } from '../terminal.ts';
 
@@ -26,6 +26,9 @@ export function block(label: string, lines: string[], style = (line: string): st
 
 const quoted = ({ source, text }: Evidence): string[] => [`${source}:`, ...text.split('\n').map((line) => `  ${line}`)];
 
+export const unconfirmedNote = (time: string): string =>
+  `This is not confirmed, because its check cannot look just now. It was last seen at ${time}.`;
+
 /** A finding that another explains, and that has no commands of its own, goes with its cause. It takes one line. */
 export const isMereEffect = ({ causedBy, remedy }: Finding): boolean =>
   causedBy !== undefined && remedy.commands.length === 0;
@@ -45,6 +48,7 @@ export function findingText(finding: Finding, all: Finding[], effects: Finding[]
   return [
     `${silenced ? colour.dim(`SILENCED ${finding.severity}`) : badge(finding.severity)}  ${colour.bold(printable(finding.summary))}`,
     ...block('check', [`${finding.check}, since ${finding.since}`]),
+    ...block('note', finding.lastConfirmed === undefined ? [] : [unconfirmedNote(finding.lastConfirmed)]),
     ...block('subject', [finding.subject]),
     ...block('silenced', silenced ? [silenced.reason + (silenced.expires ? ` (until ${silenced.expires})` : '')] : []),
     ...block('caused by', cause ? [cause.summary] : []),
@@ -54,7 +58,7 @@ export function findingText(finding: Finding, all: Finding[], effects: Finding[]
       effects.map(({ summary, check }) => `${summary} (${check})`),
     ),
     ...block('evidence', finding.evidence.flatMap(quoted)),
-    ...block('fix', [remedy.text]),
+    ...block('fix', remedy.text.split('\n')),
     ...block('run', remedy.commands, colour.bold),
     ...block('persist', remedy.persist),
     ...block('undo', remedy.undo),
@@ -64,7 +68,7 @@ export function findingText(finding: Finding, all: Finding[], effects: Finding[]
 export const STALE = 'This report is stale: the agent has not finished a cycle in time.';
 
 export function reportText(report: Report, verbose = false): string[] {
-  const { node, status, checkedAt, notice, findings, checks } = report;
+  const { node, status, checkedAt, notice, findings, checks, flows = [] } = report;
   const blind = byReason(blindChecks(report)).flatMap(([reason, ids]) => [
     `${badge('unknown')}  ${printable(reason)}`,
     ...block('affects', [ids.join(', ')]),
@@ -82,7 +86,10 @@ export function reportText(report: Report, verbose = false): string[] {
     ],
     ...findingParagraphs(findings, verbose),
     blind,
-    [...remarks, tally(report)],
+    verbose
+      ? flows.map((it) => printable(`${it.status.padEnd(8)}${flowText(it)}${it.reason ? `: ${it.reason}` : ''}`))
+      : [],
+    [...remarks, ...(flows.length > 0 ? [flowTally(flows)] : []), tally(report)],
   ];
   return paragraphs.filter((lines) => lines.length > 0).flatMap((lines, index) => (index > 0 ? ['', ...lines] : lines));
 }
