@@ -4,13 +4,14 @@ import { toDotPath } from 'zod/v4/core';
 import { isAddress } from '../probes/address.ts';
 import { BadInput, messageOf } from '../probes/errors.ts';
 import { checks } from '../probes/registry.ts';
-import { ownFlowSchema } from '../probes/settings.ts';
+import { ownFlowSchema, serviceNameOf } from '../probes/settings.ts';
 import { decodeText } from '../probes/text.ts';
 import { flagValues, port } from './flags.ts';
 import { readInput } from './input.ts';
 import { didYouMean } from './nearest.ts';
 
 const MAX_CONFIG_MIB = 1;
+const MAX_LOOKUPS = 5;
 
 const required = z.string('must be given, as text').trim().min(1, 'must not be empty');
 const checkIds = checks.map(({ id }) => id);
@@ -44,11 +45,19 @@ const flow = section({
   ...ownFlowSchema.shape,
   name: required.optional(),
   from: from.default('pod'),
-  port,
-  protocol: z.string('must be tcp or udp').toLowerCase().pipe(protocol).default('tcp'),
+  port: port.optional(),
+  protocol: z.string('must be tcp or udp').toLowerCase().pipe(protocol.unwrap()).optional(),
 })
-  .refine((it) => !isAddress(it.from) || !isAddress(it.to), 'must have pod or node at one end')
-  .transform((it) => ({ ...it, name: it.name ?? `${it.from} → ${it.to} port ${it.port}/${it.protocol}` }));
+  .refine((it) => it.port !== undefined || serviceNameOf(it.to) !== undefined, {
+    path: ['port'],
+    error: 'must be given, unless the flow goes to a Service',
+  })
+  .refine((it) => !isAddress(it.from) || ['pod', 'node'].includes(it.to), 'must have pod or node at one end')
+  .transform((it) => (serviceNameOf(it.to) === undefined ? { ...it, protocol: it.protocol ?? 'tcp' } : it))
+  .transform((it) => {
+    const ports = it.port === undefined ? '' : ` port ${[it.port, it.protocol].filter(Boolean).join('/')}`;
+    return { ...it, name: it.name ?? `${it.from} → ${it.to}${ports}` };
+  });
 
 // The flags that describe a node or its agent, and not one command line.
 const settings = flagValues.pick({
@@ -74,6 +83,10 @@ const configFile = section({
   ...settings.shape,
   silences: list(silence),
   flows: list(flow),
+  lookups: z
+    .array(z.hostname('must be a host name such as example.com'), 'must be a list')
+    .max(MAX_LOOKUPS, `must have at most ${MAX_LOOKUPS} names`)
+    .nullish(),
 });
 export type ConfigFile = z.infer<typeof configFile>;
 

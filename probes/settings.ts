@@ -1,16 +1,21 @@
 import * as z from 'zod';
 import { isAddress } from './address.ts';
 
-const END = 'must be pod, node or an IP address';
-const end = z.string(END).refine((text) => ['pod', 'node'].includes(text) || isAddress(text), END);
+/** `svc/shop/web` gives `shop/web`. */
+export const serviceNameOf = (end: string): string | undefined => /^svc\/([a-z\d-]+\/[a-z\d-]+)$/.exec(end)?.[1];
+
+const isEnd = (text: string): boolean => ['pod', 'node'].includes(text) || isAddress(text);
+const FROM = 'must be pod, node or an IP address';
+const TO = `${FROM}, or a Service as svc/NAMESPACE/NAME`;
 
 /** A connection that the operator needs, traced like the built-in flows. */
 export const ownFlowSchema = z.object({
   name: z.string(),
-  from: end,
-  to: end,
-  port: z.int(),
-  protocol: z.enum(['tcp', 'udp'], 'must be tcp or udp'),
+  from: z.string(FROM).refine(isEnd, FROM),
+  to: z.string(TO).refine((text) => isEnd(text) || serviceNameOf(text) !== undefined, TO),
+  /** A flow to a Service may leave out both, and then stands for each of the Service's ports. */
+  port: z.int().optional(),
+  protocol: z.enum(['tcp', 'udp'], 'must be tcp or udp').optional(),
 });
 export type OwnFlow = z.infer<typeof ownFlowSchema>;
 
@@ -21,7 +26,11 @@ export const settingsSchema = z
     nodeIp: z.string(),
     /** The agent has no right to the container runtime's socket, so checks that need it are skipped. */
     withoutRuntime: z.boolean(),
+    /** The port on which the agent serves. */
+    agentPort: z.int(),
     flows: z.array(ownFlowSchema),
+    /** Outside names that the cluster DNS must resolve. */
+    lookups: z.array(z.string()),
   })
   .partial();
 export type Settings = z.infer<typeof settingsSchema>;

@@ -1,21 +1,24 @@
 import { defineCheck, partly } from '../check.ts';
 import type { Problem } from '../finding.ts';
+import { isOptional } from '../flows/flow.ts';
 import { addressEvidence, describeBlockage, flowLabel } from '../flows/impact.ts';
 import type { RemediedBlockage } from '../flows/remedy/unblock.ts';
 import { tracedFlows } from '../flows/traced.ts';
+
+const ON_PURPOSE = 'If this is closed on purpose, nothing needs to be done.';
 
 function problemOf({ cause: { subject, source, text }, failures, fix }: RemediedBlockage): Problem[] {
   if (!fix) return [];
   const { title, owner, evidence, remedy } = fix;
   const { harm, ...described } = describeBlockage(failures);
-  const verb = failures.every(({ waiting }) => waiting) ? 'waits behind another fault, and also stops' : 'stops';
+  const verb = described.waiting ? 'waits behind another fault, and also stops' : 'stops';
   return [
     {
       ...described,
       subject,
       summary: `${title}${owner === undefined ? '' : `, from ${owner},`} ${verb} ${harm}`,
       evidence: [{ source, text }, evidence, addressEvidence(failures)],
-      remedy,
+      remedy: described.severity === 'info' ? { ...remedy, text: `${ON_PURPOSE} ${remedy.text}` } : remedy,
     },
   ];
 }
@@ -27,7 +30,8 @@ export const blockedFlow = defineCheck({
     'Walks each flow that a node must carry through iptables-legacy, iptables-nft and nftables, there and back, ' +
     'without sending a packet. A rule or chain policy that stops one is reported once, with every flow that it stops ' +
     'and with whoever owns it. The remedy is first laid over the rules and traced again, which also brings out any ' +
-    'rule that waits behind the first.',
+    "rule that waits behind the first. A rule that stops only pods' egress, NodePorts, hostPorts or the agent's own " +
+    'port is info, because many clusters close those on purpose.',
   quietOn: [
     "a catch-all REJECT below the pod network's ACCEPT rules",
     'a DROP policy with rules that accept all that is needed',
@@ -65,7 +69,7 @@ export const blockedFlow = defineCheck({
   async run(facts) {
     const { results, blockages, limits, gaps } = await facts.get(tracedFlows);
     const open = results.flatMap(({ flow, unknown }) =>
-      unknown === undefined ? [] : [`cannot tell whether ${flowLabel(flow)} passes: ${unknown}`],
+      unknown === undefined || isOptional(flow) ? [] : [`cannot tell whether ${flowLabel(flow)} passes: ${unknown}`],
     );
     open.push(...gaps);
     const problems = blockages.flatMap(problemOf);

@@ -10,25 +10,31 @@ interface Purpose {
   harm: string;
   /** The cluster still works without it, but not fully. */
   minor?: boolean;
+  /** Many clusters close it on purpose, so its loss alone is no fault. A remedy still covers it. */
+  optional?: boolean;
 }
 
-/** Every kind of flow, the most important first. */
+/** Every kind of flow, the one whose loss does the most harm first. */
 export const purposes = {
   'pod-api': { harm: 'pods from reaching the API server' },
-  kubelet: { harm: 'the control plane from reaching the kubelet' },
   tunnel: { harm: "the pod network's tunnel between nodes" },
-  dns: { harm: 'pods from reaching the cluster DNS' },
-  'node-api': { harm: 'the node from reaching the kubernetes Service' },
   'api-server': { harm: 'other nodes from reaching the API server' },
+  dns: { harm: 'pods from reaching the cluster DNS' },
   bgp: { harm: 'other nodes from opening BGP sessions' },
-  typha: { harm: 'other nodes from reaching Typha' },
-  probe: { harm: "the kubelet's probes from reaching pods" },
   'to-remote-pod': { harm: 'pods from reaching pods on other nodes' },
   'from-remote-pod': { harm: 'pods on other nodes from reaching pods here' },
+  probe: { harm: "the kubelet's probes from reaching pods" },
+  typha: { harm: 'other nodes from reaching Typha' },
+  kubelet: { harm: 'the control plane from reaching the kubelet' },
+  'node-api': { harm: 'the node from reaching the kubernetes Service' },
   loopback: { harm: "pods from reaching a port that is redirected to the node's loopback" },
   own: { harm: 'a flow that the configuration lists' },
   'dns-tcp': { harm: 'pods from getting large answers from the cluster DNS', minor: true },
   metrics: { harm: 'metrics-server from reaching the kubelet', minor: true },
+  egress: { harm: 'pods from reaching the outside', optional: true },
+  'node-port': { harm: 'other machines from reaching NodePorts', optional: true },
+  'host-port': { harm: 'other machines from reaching hostPorts', optional: true },
+  agent: { harm: "`nodenet cluster` from reaching this node's agent", optional: true },
 } satisfies Record<string, Purpose>;
 
 export type FlowKind = keyof typeof purposes;
@@ -36,6 +42,11 @@ export type FlowKind = keyof typeof purposes;
 export function purposeOf(kind: FlowKind): Purpose {
   return purposes[kind];
 }
+
+export const isOptional = ({ kind }: Flow): boolean => purposeOf(kind).optional === true;
+
+/** Stands for any port of a pod: unprivileged, and not one that a firewall is likely to single out. */
+export const ANY_PORT = 24680;
 
 export interface End {
   /** `pod`, `node`, `control plane` and so on. */
@@ -49,6 +60,8 @@ export interface End {
   bridgePort?: string;
   /** A ClusterIP, which must not leave the node as it is. `missing`: kube-proxy has no rule for it. */
   service?: 'translated' | 'missing' | 'ipvs';
+  /** The address stands for any address outside the cluster. No packet is ever sent to it. */
+  anywhere?: boolean;
 }
 
 /** A connection that the node must carry. */
@@ -62,11 +75,23 @@ export interface Flow {
   tunnel?: string;
   /** Nothing names the caller, so `from` is just some machine nearby. */
   anySource?: boolean;
+  /** Nothing on the node shows that it is meant to work, so a remedy for other flows does not open it. */
+  maybeClosed?: boolean;
 }
 
 /** What ended a packet. Its kind picks the one check that reports it. */
 export interface FlowCause extends Evidence {
-  kind: 'rule' | 'policy' | 'sysctl' | 'route' | 'wrong-interface' | 'untranslated' | 'proxy';
+  kind:
+    | 'rule'
+    | 'policy'
+    | 'sysctl'
+    | 'route'
+    | 'wrong-interface'
+    | 'untranslated'
+    | 'proxy'
+    | 'detached'
+    | 'unrouted'
+    | 'masquerade';
   /** Names the cause, with no position or counter. */
   subject: string;
   /** The rule that decided, if one did. */
@@ -123,6 +148,8 @@ export type Choices = Flow[];
 export interface Topology {
   network: PodNetwork;
   remoteOf: (address: string) => RemoteSubnet | undefined;
+  /** What the pod network is meant to do. */
+  expected?: { unrouted: (address: string) => string | undefined; masquerades: (address: string) => boolean };
 }
 
 export function topologyOf(network: PodNetwork): Topology {

@@ -1,17 +1,24 @@
 import { withPort } from '../address.ts';
-import type { Evidence, Severity } from '../finding.ts';
+import { type Evidence, severities, type Severity } from '../finding.ts';
 import type { Step } from '../packet/trace/branch.ts';
-import { type End, type Failure, type Flow, purposeOf, purposes } from './flow.ts';
+import { ANY_PORT, type End, type Failure, type Flow, isOptional, purposeOf, purposes } from './flow.ts';
 
-/** `pod → 10.96.0.1:443/tcp` */
-export function flowLabel({ from, to, port, protocol }: Flow): string {
+/** `pod → 10.96.0.1:443/tcp`, `pod → 10.244.2.5 (any port)` or `pod → the outside` */
+export function flowLabel({ kind, from, to, port, protocol }: Flow): string {
+  if (to.anywhere) return `${from.name} → ${to.name}`;
+  if (port === ANY_PORT && !['own', 'node-port', 'host-port'].includes(kind))
+    return `${from.name} → ${to.address} (any port)`;
   return `${from.name} → ${port === undefined ? to.address : withPort(to.address, port)}/${protocol}`;
 }
 
 function impactOf({ flow, leg, error, partial, waiting }: Failure): string {
   const verb = waiting ? 'will fail next' : 'fails';
-  const notes = [`to ${flow.to.name}`, partial && 'only some of the time', leg === 'reply' && 'the reply is lost'];
-  return `${flowLabel(flow)} ${verb} with '${error}' (${notes.filter(Boolean).join('; ')})`;
+  const notes = [
+    !flow.to.anywhere && `to ${flow.to.name}`,
+    partial && 'only some of the time',
+    leg === 'reply' && 'the reply is lost',
+  ].filter(Boolean);
+  return `${flowLabel(flow)} ${verb} with '${error}'${notes.length > 0 ? ` (${notes.join('; ')})` : ''}`;
 }
 
 /** Says which of the traced addresses were seen in use. */
@@ -38,22 +45,45 @@ export interface Harm {
   harm: string;
   impact: string[];
   path: Evidence[];
+  /** Another fault stops each of its flows first. */
+  waiting: boolean;
 }
 
 const order = Object.keys(purposes);
+const list = new Intl.ListFormat('en-GB');
+
+function severityOf({ flow, partial }: Failure): Severity {
+  if (isOptional(flow)) return 'info';
+  return partial || purposeOf(flow.kind).minor ? 'warning' : 'critical';
+}
+
+const worstFirst = (a: Failure, b: Failure): number =>
+  severities.indexOf(severityOf(a)) - severities.indexOf(severityOf(b)) ||
+  Number(a.waiting) - Number(b.waiting) ||
+  order.indexOf(a.flow.kind) - order.indexOf(b.flow.kind);
+
+/** Names the worst harm, along with all else that the same callers lose as badly. */
+function headline(worst: Failure, sorted: Failure[]): string {
+  const parts = ({ flow }: Failure): string[] => purposeOf(flow.kind).harm.split(' from reaching ');
+  const [callers, target] = parts(worst);
+  const targets = sorted
+    .filter((it) => severityOf(it) === severityOf(worst) && it.partial === worst.partial)
+    .map(parts)
+    .flatMap(([who, whom]) => (who === callers && whom !== undefined ? [whom] : []));
+  const harm = [callers, target && list.format(new Set(targets))].filter(Boolean).join(' from reaching ');
+  return worst.partial ? `${harm}, some of the time` : harm;
+}
 
 /** What a finding says about the flows that its cause breaks. */
 export function describeBlockage(failures: Failure[]): Harm {
-  const grave = ({ flow, partial }: Failure): boolean => !partial && !purposeOf(flow.kind).minor;
-  const sorted = failures.toSorted(
-    (a, b) => Number(grave(b)) - Number(grave(a)) || order.indexOf(a.flow.kind) - order.indexOf(b.flow.kind),
-  );
-  const [first] = sorted;
-  const harm = first ? purposeOf(first.flow.kind).harm : 'no flow';
+  const sorted = failures.toSorted(worstFirst);
+  const [worst] = sorted;
+  if (!worst) return { severity: 'warning', harm: 'no flow', impact: [], path: [], waiting: false };
   return {
-    severity: first && grave(first) ? 'critical' : 'warning',
-    harm: first?.partial ? `${harm}, some of the time` : harm,
+    severity: severityOf(worst),
+    harm: headline(worst, sorted),
     impact: [...new Set(sorted.map(impactOf))],
-    path: first ? pathOf(first) : [],
+    path: pathOf(worst),
+    waiting: failures.every(({ waiting }) => waiting),
   };
 }

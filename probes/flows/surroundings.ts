@@ -50,6 +50,9 @@ export interface Surroundings {
   locate(name: string, address: string, observed: boolean): Promise<End>;
 }
 
+/** A documentation address, which stands for any address outside the cluster. */
+export const outsideAddress = (family: Family): string => (family === 'ipv4' ? '198.51.100.1' : '2001:db8::1');
+
 const unique = (addresses: string[], family: Family): string[] => [
   ...new Set(
     addresses
@@ -98,7 +101,7 @@ async function readNodeAddress(
   const usable = all
     .filter(({ name, up, tunnel }) => up && !tunnel && !podDevices.has(name) && name !== 'kube-ipvs0')
     .flatMap(({ addresses }) => addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => addressOf(cidr)));
-  const outside = family === 'ipv4' ? '198.51.100.1' : '2001:db8::1';
+  const outside = outsideAddress(family);
   const sources = await Promise.all([...toward, outside].map(async (dst) => (await routeTo(model, { dst })).src ?? ''));
   const [guess] = unique([...sources.filter((src) => usable.includes(src)), ...usable], family);
   return guess === undefined ? undefined : { name: 'node', address: guess, observed: false };

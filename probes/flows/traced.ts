@@ -1,24 +1,17 @@
 import { defineFact } from '../facts.ts';
-import { packetModel } from '../node/packet-model.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import type { Model } from '../packet/model.ts';
-import { withAssumedPods } from './assumed-pods.ts';
-import { confirm } from './confirm.ts';
 import {
   type Blockage,
   type Failure,
   type FlowCause,
   type FlowKind,
   type FlowResult,
+  isOptional,
   type Judgement,
-  topologyOf,
 } from './flow.ts';
 import { TIMEOUT } from './follow.ts';
-import { judge } from './judge.ts';
+import { isDecided, judgedFlows } from './judged.ts';
 import { type NeededFlows, neededFlows } from './needed/all.ts';
-import { ownerOf } from './remedy/owners/owner-of.ts';
 import { type RemediedBlockage, unblock } from './remedy/unblock.ts';
-import { surroundings, traceablePods } from './surroundings.ts';
 
 export interface TracedFlows extends Omit<NeededFlows, 'flows'> {
   results: FlowResult[];
@@ -57,30 +50,14 @@ function carriedFailures(
 }
 
 /** Every flow that the node must carry, walked through its rules and routes. `Absent` on a machine that is not a node. */
-export const tracedFlows = defineFact(async (host, facts): Promise<TracedFlows> => {
-  const { flows, limits, gaps } = await facts.get(neededFlows);
-  const [whole, families, live] = await Promise.all([
-    facts.get(podNetwork),
-    facts.get(surroundings),
-    facts.get(packetModel),
+export const tracedFlows = defineFact(async (_, facts): Promise<TracedFlows> => {
+  const [{ limits, gaps }, { ground, judgements }] = await Promise.all([
+    facts.get(neededFlows),
+    facts.get(judgedFlows),
   ]);
-  const topology = topologyOf({ ...whole, pods: traceablePods(whole) });
-  const withPods = (model: Model): Promise<Model> => withAssumedPods(model, topology.network.pods);
-
-  const first = await withPods(live);
-  const seen = await Promise.all(
-    flows.map(async (choices) => ({ choices, judged: await judge(first, topology, choices) })),
-  );
-  const fresh = seen.some(({ judged }) => judged?.failures.length) ? await withPods(await live.again()) : first;
-  const confirmed = await Promise.all(
-    seen.map(async ({ choices, judged }) =>
-      judged?.failures.length ? confirm(fresh, topology, choices, judged) : judged,
-    ),
-  );
-  const judgements = confirmed.filter((judgement) => judgement !== undefined);
-
-  const failed = judgements.filter(({ failures }) => failures.length > 0);
-  const unblocked = await unblock(fresh, topology, failed, { families, ownerOf: (site) => ownerOf(host, site) });
+  // A cause is described by its first failure, which should be one that matters.
+  const vitalFirst = judgements.toSorted((a, b) => Number(isOptional(a.flow)) - Number(isOptional(b.flow)));
+  const unblocked = await unblock(ground, vitalFirst.filter(isDecided));
   const fixed = (judgement: Judgement): Judgement => unblocked.finally.get(judgement.flow) ?? judgement;
   const blockages = unblocked.blockages.map((it) => ({
     ...it,

@@ -3,13 +3,26 @@ import { parseIptablesRule } from './iptables/rule.ts';
 import type { Model } from './model.ts';
 import { type ChainId, type Rule, sameTable, type Selector, type Table } from './rule.ts';
 
-export type Acceptance = Selector & { established?: boolean };
+export interface Acceptance extends Selector {
+  /** It makes `dport` the start of a range. */
+  lastPort?: number;
+  established?: boolean;
+  /** A DNAT has changed the connection's destination. */
+  translated?: boolean;
+}
+
+/** `80`, or a range such as `30000-32767` with the given mark between its ends. */
+export function portsOf({ dport, lastPort }: Acceptance, mark: string): string | undefined {
+  return dport === undefined ? undefined : [dport, lastPort].filter((port) => port !== undefined).join(mark);
+}
 
 /** A change to a node that can be traced before it is made. */
 export type Edit =
   /** `before` is a position in the unedited chain. Without it, the rule is appended. */
   | { kind: 'insert'; chain: ChainId; before?: number; accept: Acceptance }
   | { kind: 'delete'; rule: Rule }
+  /** The rule goes to the end of its chain, behind all that is inserted. */
+  | { kind: 'move'; rule: Rule }
   | { kind: 'sysctl'; path: string; value: string };
 
 /** The arguments that make iptables match the same packets. */
@@ -22,11 +35,12 @@ export function iptablesMatches(accept: Acceptance): string[] {
     // iptables takes `ipip` for protocol 94 where /etc/protocols says so.
     '-p': accept.protocol === 'ipip' ? 4 : accept.protocol,
     '--sport': accept.sport,
-    '--dport': accept.dport,
+    '--dport': portsOf(accept, ':'),
   };
   return [
     ...Object.entries(options).flatMap(([name, value]) => (value === undefined ? [] : [name, String(value)])),
     ...(accept.established ? ['-m', 'conntrack', '--ctstate', 'RELATED,ESTABLISHED'] : []),
+    ...(accept.translated ? ['-m', 'conntrack', '--ctstate', 'DNAT'] : []),
   ];
 }
 
@@ -50,7 +64,9 @@ function editedTable(table: Table, edits: Edit[]): Table {
       const rules = await table.rules(name);
       const here = (id: ChainId): boolean => sameTable(id, table) && id.chain === name;
       const inserts = edits.filter((edit) => edit.kind === 'insert').filter(({ chain }) => here(chain));
-      const deleted = edits.filter((edit) => edit.kind === 'delete').filter(({ rule }) => here(rule));
+      const deleted = edits
+        .filter((edit) => edit.kind === 'delete' || edit.kind === 'move')
+        .filter(({ rule }) => here(rule));
       if (!rules || inserts.length + deleted.length === 0) return rules;
       const insertedAt = (position: number): Rule[] =>
         inserts
@@ -60,6 +76,7 @@ function editedTable(table: Table, edits: Edit[]): Table {
       return [
         ...rules.flatMap((rule) => [...insertedAt(rule.position), ...(isKept(rule) ? [rule] : [])]),
         ...insertedAt(rules.length + 1),
+        ...deleted.filter(({ kind }) => kind === 'move').map(({ rule }) => rule),
       ];
     },
   };

@@ -4,10 +4,10 @@ import type { Facts } from '../facts.ts';
 import type { Cause, Problem } from '../finding.ts';
 import type { Blockage } from '../flows/flow.ts';
 import { addressEvidence, describeBlockage } from '../flows/impact.ts';
+import { diagnose, type Diagnosis, type Stuck } from '../flows/remedy/routes.ts';
 import { blockagesOf, tracedFlows } from '../flows/traced.ts';
 import { type PodNetwork, podNetwork } from '../node/pods/network.ts';
 import { podRanges } from '../node/pods/ranges.ts';
-import { diagnose, type Diagnosis, type Stuck } from './diagnosis.ts';
 
 function stuckOf({ pods, remotes }: PodNetwork, { cause, failures: [failure] }: Blockage): Stuck {
   const { destination: dst } = cause;

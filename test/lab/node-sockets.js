@@ -14,7 +14,11 @@ function serve(where) {
     return once(server.listen(Number(port), address), 'listening');
   }
   const socket = createSocket(isIPv6(address) ? 'udp6' : 'udp4');
-  socket.on('message', (message, from) => socket.send(message, from.port, from.address, () => undefined));
+  socket.on('message', (message, from) => {
+    // With the response bit set, a DNS query is its own answer: the name exists.
+    if (port === '53' && message.length > 12) message[2] |= 0x80;
+    socket.send(message, from.port, from.address, () => undefined);
+  });
   return once(socket.bind(Number(port), address), 'listening');
 }
 

@@ -4,10 +4,12 @@ import { isRecent } from '../../node/age.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { podNetwork } from '../../node/pods/network.ts';
 import { serviceProxy } from '../../node/services/proxy.ts';
-import type { Choices, Flow } from '../flow.ts';
+import type { Choices } from '../flow.ts';
 import { surroundings } from '../surroundings.ts';
-import { kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
-import { ownFlow, podFlows, serviceFlows } from './pod-flows.ts';
+import { agentFlows, kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
+import { egressFlows, nodePortFlows } from './outside-flows.ts';
+import { ownFlows } from './own-flows.ts';
+import { podFlows, serviceFlows } from './pod-flows.ts';
 
 export interface NeededFlows {
   flows: Choices[];
@@ -56,7 +58,7 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
   const gaps: string[] = [];
   const gap =
     (what: string) =>
-    (error: unknown): Flow[] => {
+    (error: unknown): never[] => {
       gaps.push(`cannot tell ${what}: ${messageOf(error)}`);
       return [];
     };
@@ -67,20 +69,22 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
       listenerFlows(host, facts, around).catch(gap('which ports other nodes call')),
     ]);
     const ofPods = throughNetfilter ? await Promise.all([serviceFlows(facts, around), podFlows(facts, around)]) : [];
-    const traceable = single
-      .flat()
-      .filter(({ from }) => throughNetfilter || !around.pods.some((pod) => pod.address === from.address));
-    return [...ofPods.flat(), ...traceable.map((flow) => [flow])];
+    // Their loss is no fault, so it is none either if they cannot be worked out, as from an older snapshot.
+    const outside = throughNetfilter && around.pods.length > 0 ? [egressFlows, nodePortFlows] : [];
+    const optional = await Promise.all(outside.map((list) => list(facts, around).catch(() => [])));
+    const traceable = [...single.flat(), ...(await agentFlows(facts, around, single[0]).catch(() => []))].filter(
+      ({ from }) =>
+        throughNetfilter || ![...around.pods, ...around.remotePods].some((pod) => pod.address === from.address),
+    );
+    return [...ofPods.flat(), ...traceable.map((flow) => [flow]), ...optional.flat()];
   });
   const flows = (await Promise.all(perFamily)).flat();
 
+  const ends = throughNetfilter ? families : families.map((around) => ({ ...around, pods: [] }));
   for (const own of facts.settings.flows ?? []) {
-    const choices = await Promise.all(
-      families.map((around) => ownFlow(throughNetfilter ? around : { ...around, pods: [] }, own)),
-    );
-    if (choices.flat().length === 0)
-      limits.push(`the flow "${own.name}" is not traced, because one of its ends is not here`);
-    flows.push(...choices);
+    const listed = await ownFlows(facts, ends, own).catch(gap(`where the flow "${own.name}" goes`));
+    if (typeof listed === 'string') limits.push(`the flow "${own.name}" is not traced, because ${listed}`);
+    else flows.push(...listed);
   }
   return { flows: flows.filter((choices) => choices.length > 0), limits, gaps };
 });

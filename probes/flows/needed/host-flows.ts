@@ -6,18 +6,22 @@ import { nodePage, ownPods } from '../../node/cluster.ts';
 import { distribution } from '../../node/installation.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import type { End, Flow, FlowKind } from '../flow.ts';
-import type { Surroundings } from '../surroundings.ts';
+import { outsideAddress, type Surroundings } from '../surroundings.ts';
 
 const MAX_CALLERS = 5;
 const MAX_PEERS = 3;
 const BGP_PORT = 179;
 const TYPHA_PORT = 5473;
+const AGENT_PORT = 20260;
+
+/** Their control planes call the kubelet through konnectivity, whose agents need not run on every node. */
+const withKonnectivity = ['gke', 'k0s'];
 
 /** Returns an address for a caller that is not known: a neighbour of the node, or any address in its network. */
-async function assumedMachine(facts: Facts, { lan, local, family }: Surroundings): Promise<string> {
+export async function assumedMachine(facts: Facts, { lan, local, family }: Surroundings): Promise<string> {
   const known = ((await facts.ifKnown(neighbours)) ?? []).map(({ address }) => address).sort();
   const beside = [...known, addressAt(lan, 1), addressAt(lan, 2)].find((it) => contains(lan, it) && !local.has(it));
-  return beside ?? (family === 'ipv4' ? '198.51.100.1' : '2001:db8::1');
+  return beside ?? outsideAddress(family);
 }
 
 /** The pod with this label, if it runs here. One on the host's network calls from the node's own address. */
@@ -29,12 +33,24 @@ async function podLabelled(facts: Facts, around: Surroundings, label: string): P
   return end && { ...end, name: label };
 }
 
+async function usesKonnectivity(facts: Facts): Promise<boolean> {
+  if (withKonnectivity.includes((await facts.get(distribution)).name)) return true;
+  // AKS has no files of its own, but labels its nodes.
+  const flags = (await facts.get(kubeletSettings)).process?.flags ?? [];
+  return flags.some(([name, value]) => name === 'node-labels' && value.includes('kubernetes.azure.com/cluster='));
+}
+
 async function kubeletCallers(host: Host, facts: Facts, around: Surroundings, port: number): Promise<End[]> {
   const agent = (await facts.get(processes)).find(({ program }) => program === 'proxy-agent');
   const tunnel =
     (await podLabelled(facts, around, 'konnectivity-agent')) ??
     (agent && (agent.hostNetwork ? around.node : around.pods[0]));
   if (tunnel) return [{ ...tunnel, name: 'konnectivity-agent' }];
+
+  const [elsewhere] = (await usesKonnectivity(facts))
+    ? [...around.remotePods, ...(await somePeers(around, around.peers))]
+    : [];
+  if (elsewhere) return [{ ...elsewhere, name: 'konnectivity-agent on another node', observed: false }];
 
   const at = (addresses: string[], observed: boolean): Promise<End[]> =>
     Promise.all(
@@ -75,6 +91,21 @@ export async function kubeletFlows(host: Host, facts: Facts, around: Surrounding
   return [{ ...toKubelet('kubelet', guess), anySource: true }, ...scrapes];
 }
 
+async function listensOn(facts: Facts, { node, family }: Surroundings): Promise<(port: number) => boolean> {
+  const open = await facts.get(listeners);
+  const anywhere = ['*', family === 'ipv4' ? '0.0.0.0' : '::', node.address];
+  return (port) => open.some((it) => it.protocol === 'tcp' && it.port === port && anywhere.includes(it.address));
+}
+
+/** `nodenet cluster` asks by way of the API server, which calls the agent from where it calls the kubelet. */
+export async function agentFlows(facts: Facts, around: Surroundings, toKubelet: Flow[]): Promise<Flow[]> {
+  const port = facts.settings.agentPort ?? AGENT_PORT;
+  if (!(await listensOn(facts, around))(port)) return [];
+  return toKubelet
+    .filter(({ kind }) => kind === 'kubelet')
+    .map((flow) => ({ ...flow, kind: 'agent', to: { ...flow.to, name: "nodenet's agent" }, port }));
+}
+
 /** While BGP is down no route names a peer, but BIRD's attempts leave one among the neighbours. */
 async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: End[]): Promise<End[]> {
   // A session forms if either side lets the other in.
@@ -111,11 +142,8 @@ export async function tunnelFlows(around: Surroundings): Promise<Flow[]> {
 
 /** To the ports that other nodes call, where this one listens on them. */
 export async function listenerFlows(host: Host, facts: Facts, around: Surroundings): Promise<Flow[]> {
-  const { node, family } = around;
-  const [peers, open] = await Promise.all([somePeers(around, around.peers), facts.get(listeners)]);
-  const anywhere = ['*', family === 'ipv4' ? '0.0.0.0' : '::', node.address];
-  const listens = (port: number): boolean =>
-    open.some((it) => it.protocol === 'tcp' && it.port === port && anywhere.includes(it.address));
+  const { node } = around;
+  const [peers, listens] = await Promise.all([somePeers(around, around.peers), listensOn(facts, around)]);
   const calls = (kind: FlowKind, name: string, port: number, callers: End[], to = node): Flow[] =>
     callers.map((from) => ({ kind, from, to: { ...to, name }, protocol: 'tcp', port, anySource: !from.observed }));
   const apiServer = around.apiServers.find(({ address, port }) => around.local.has(address) && listens(port));

@@ -4,18 +4,15 @@ import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { apiServerAddresses, clusterDnsAddresses, type ServiceAddress } from '../../node/services/core.ts';
 import { serviceProxy } from '../../node/services/proxy.ts';
-import type { OwnFlow } from '../../settings.ts';
-import type { Choices, End, Flow, FlowKind } from '../flow.ts';
+import { ANY_PORT, type Choices, type End, type Flow, type FlowKind } from '../flow.ts';
 import { loopbackRedirects } from '../reachable-rules.ts';
 import type { Surroundings } from '../surroundings.ts';
 
-/** Stands for any port of a pod: unprivileged, and not one that a firewall is likely to single out. */
-const ANY_PORT = 24680;
-const MAX_PODS = 8;
+export const MAX_PODS = 8;
 
-type Target = Pick<Flow, 'to' | 'protocol' | 'port'>;
+export type Target = Pick<Flow, 'to' | 'protocol' | 'port'>;
 
-const fromPods = ({ pods }: Surroundings, kind: FlowKind, target: Target): Choices =>
+export const fromPods = ({ pods }: Surroundings, kind: FlowKind, target: Target): Choices =>
   pods.slice(0, MAX_PODS).map((from) => ({ kind, from, ...target }));
 
 const toPods = ({ pods }: Surroundings, kind: FlowKind, from: End): Choices =>
@@ -89,29 +86,4 @@ export async function podFlows(facts: Facts, around: Surroundings): Promise<Choi
       return fromPods(around, 'loopback', { to, protocol: protocol === 'udp' ? 'udp' : 'tcp', port: dport });
     }),
   ];
-}
-
-/** One of the operator's flows. Empty where the node has no such ends in this family. */
-export async function ownFlow(around: Surroundings, { name, from, to, protocol, port }: OwnFlow): Promise<Choices> {
-  const pods = around.pods.slice(0, MAX_PODS);
-  const ends = async (end: string): Promise<End[]> => {
-    if (end === 'node') return [around.node];
-    if (end === 'pod') return pods;
-    const address = canonical(end);
-    if (familyOf(address) !== around.family) return [];
-    return [around.pods.find((pod) => pod.address === address) ?? (await around.locate(address, address, true))];
-  };
-  const [sources, targets] = await Promise.all([ends(from), ends(to)]);
-  const flow = (source: End, target: End): Flow => ({
-    kind: 'own',
-    from: source,
-    to: { ...target, name },
-    protocol,
-    port,
-  });
-  if (from === 'pod' && to === 'pod') {
-    const other = around.remotePods[0] ?? pods[1];
-    return other ? pods.filter((pod) => pod !== other).map((pod) => flow(pod, other)) : [];
-  }
-  return sources.flatMap((source) => targets.map((target) => flow(source, target)));
 }

@@ -1,13 +1,14 @@
 import { contains } from '../../address.ts';
-import type { Selector } from '../../packet/rule.ts';
+import { type Acceptance, portsOf } from '../../packet/edit.ts';
 import type { Failure, Flow, FlowKind } from '../flow.ts';
 import type { Surroundings } from '../surroundings.ts';
 
 const MAX_LISTED_PEERS = 4;
+const NODE_PORTS = { dport: 30000, lastPort: 32767 };
 const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server'];
 
 /** Packets to let through. */
-export type Accept = Pick<Selector, 'src' | 'dst' | 'protocol' | 'sport' | 'dport'> & { established?: boolean };
+export type Accept = Omit<Acceptance, 'in' | 'out'>;
 
 /** The other nodes: one by one where they are few, else by the network that they share with this one. */
 function peerRanges({ lan, tunnels, ...around }: Surroundings, { tunnel }: Flow, address: string): string[] {
@@ -17,8 +18,25 @@ function peerRanges({ lan, tunnels, ...around }: Surroundings, { tunnel }: Flow,
   return [...new Set(all.map((peer) => (contains(lan, peer) ? lan : peer)))];
 }
 
+/** Only a few NodePorts and hostPorts are traced, and one outside address, so these rules hold for all the others. */
+function outsideAccept({ flow, leg, cause, lost }: Failure, widen: (address: string) => string): Accept | undefined {
+  const { src, dst, protocol, dport } = lost.packet;
+  const hook = lost.base?.hook;
+  if (flow.kind === 'egress') {
+    if (hook === 'input' || hook === 'output') return undefined;
+    return leg === 'request' ? { src: widen(src) } : { dst: widen(dst), established: true };
+  }
+  if (flow.kind !== 'node-port' && flow.kind !== 'host-port') return undefined;
+  if (leg === 'reply') return { src: widen(src), established: true };
+  if (lost.rewrites.some(({ kind }) => kind === 'dnat')) return { dst: widen(dst), translated: true };
+  const wholeRange =
+    flow.kind === 'node-port' && cause.rule?.selector.dport === undefined && covers(NODE_PORTS, { dport });
+  return { dst: hook === 'input' ? undefined : dst, protocol, ...(wholeRange ? NODE_PORTS : { dport }) };
+}
+
 /** What must be let through where a packet was stopped, for its flow and all those like it. */
-export function acceptsFor(around: Surroundings, { flow, leg, request, lost }: Failure): Accept[] {
+export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
+  const { flow, leg, request, lost } = failure;
   const { src, dst, protocol, sport, dport } = lost.packet;
   const hook = lost.base?.hook;
   const podRange = (address: string): string | undefined =>
@@ -27,6 +45,9 @@ export function acceptsFor(around: Surroundings, { flow, leg, request, lost }: F
     betweenNodes.includes(flow.kind) && !around.local.has(address)
       ? peerRanges(around, flow, address)
       : [podRange(address) ?? address];
+
+  const outside = outsideAccept(failure, (address) => podRange(address) ?? address);
+  if (outside) return [outside];
 
   // Kubernetes promises that any pod reaches any other. Only NetworkPolicy may limit that.
   if (podRange(src) !== undefined && podRange(dst) !== undefined) return [{ src: podRange(src), dst: podRange(dst) }];
@@ -44,19 +65,26 @@ export function acceptsFor(around: Surroundings, { flow, leg, request, lost }: F
 export function covers(wide: Accept, narrow: Accept): boolean {
   const holds = (outer?: string, inner?: string): boolean =>
     outer === undefined || (inner !== undefined && contains(outer, inner));
+  const ports = ({ dport, lastPort }: Accept): [number, number] => [dport ?? 0, lastPort ?? dport ?? Infinity];
+  const [[wideFirst, wideLast], [first, last]] = [ports(wide), ports(narrow)];
   return (
+    wideFirst <= first &&
+    last <= wideLast &&
     holds(wide.src, narrow.src) &&
     holds(wide.dst, narrow.dst) &&
-    (['protocol', 'sport', 'dport', 'established'] as const).every(
+    (['protocol', 'sport', 'established', 'translated'] as const).every(
       (key) => wide[key] === undefined || wide[key] === narrow[key],
     )
   );
 }
 
 /** `6443/tcp from 10.244.0.0/16 to 10.0.0.1` */
-export function describeAccept({ src, dst, protocol, sport, dport, established }: Accept): string {
-  const port = dport ?? sport;
+export function describeAccept(accept: Accept): string {
+  const { src, dst, protocol, sport, established, translated } = accept;
+  const port = portsOf(accept, '-') ?? sport;
   const traffic = protocol === undefined ? 'traffic' : port === undefined ? protocol : `${port}/${protocol}`;
-  const what = established === true || sport !== undefined ? `replies of ${traffic}` : traffic;
-  return [what, src && `from ${src}`, dst && `to ${dst}`].filter(Boolean).join(' ');
+  const replies = protocol === undefined ? 'replies' : `replies of ${traffic}`;
+  const what = established === true || sport !== undefined ? replies : traffic;
+  const how = translated && 'by a NodePort, a hostPort or another DNAT';
+  return [what, src && `from ${src}`, dst && `to ${dst}`, how].filter(Boolean).join(' ');
 }

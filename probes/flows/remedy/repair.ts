@@ -23,6 +23,12 @@ function withoutCovered(openings: Opening[]): Opening[] {
   );
 }
 
+/** One thing is a sentence, and several are a list. */
+function allow(needs: Need[]): string {
+  const items = [...new Set(needs.map(({ accept }) => describeAccept(accept)))];
+  return items.length > 1 ? `Allow these:\n${items.map((it) => `- ${it}\n`).join('')}` : `Allow ${items.join()}. `;
+}
+
 /** The search for a remedy for one rule or policy. Each of the owner's methods is tried until one holds on the model. */
 export class Repair {
   readonly owner: Owner;
@@ -31,10 +37,11 @@ export class Repair {
   readonly #needs: Need[] = [];
   #openings: Opening[] = [];
 
-  constructor(owner: Owner, site: Site) {
+  /** `skipped` is how many of the owner's methods are known to do harm. */
+  constructor(owner: Owner, site: Site, skipped = 0) {
     this.owner = owner;
     this.#site = site;
-    this.#methods = [...owner.methods];
+    this.#methods = owner.methods.slice(skipped);
   }
 
   /** Adds the packets that are still stopped here. Returns false when there is nothing left to try. */
@@ -58,33 +65,43 @@ export class Repair {
     return true;
   }
 
+  /** The place of the method in use among the owner's, or `undefined` when none is left. */
+  get attempt(): number | undefined {
+    return this.#methods.length > 0 ? this.owner.methods.length - this.#methods.length : undefined;
+  }
+
+  /** The model's change if the rule or policy were not there at all. */
+  get removal(): Edit {
+    const { rule, base } = this.#site;
+    return rule ? { kind: 'delete', rule } : { kind: 'insert', chain: base, accept: {} };
+  }
+
   /** When no method is left, the rule is taken out of the model, to show what waits behind it. */
   get edits(): Edit[] {
-    const { rule, base } = this.#site;
-    if (this.#methods.length === 0)
-      return [rule ? { kind: 'delete', rule } : { kind: 'insert', chain: base, accept: {} }];
-    return this.#openings.map(({ site, chain, before, accept }) => ({
+    const [method] = this.#methods;
+    if (!method) return [this.removal];
+    const inserts = (method.mends ? [] : this.#openings).map(({ site, chain, before, accept }): Edit => ({
       kind: 'insert',
       chain: { ...site.base, chain },
       before: before?.position,
       accept,
     }));
+    return [...inserts, ...(method.edits?.(this.#openings) ?? [])];
   }
 
-  /** `proven`: with the edits laid over the model, no flow is stopped here any more. */
+  /** `proven`: with the edits laid over the model, none of its needs is stopped here any more. */
   remedy(subject: string, proven: boolean): Remedy {
     const [method] = this.#methods;
-    const allow = (accepts: Accept[]): string => `Allow ${[...new Set(accepts.map(describeAccept))].join('; ')}`;
     if (!method || !proven) {
-      const advice = this.owner.advice ?? 'No change could be shown to do that, so none is offered.';
-      return { text: `${allow(this.#needs.map(({ accept }) => accept))}. ${advice}` };
+      const advice = this.owner.advice ?? 'No change could be shown to do that safely, so none is offered.';
+      return { text: allow(this.#needs) + advice };
     }
-    const what = allow(this.#openings.map(({ accept }) => accept));
+    const what = allow(this.#openings);
     const tag = `nodenet-${createHash('sha256')
       .update(subject + what)
       .digest('hex')
       .slice(0, 6)}`;
     const rendered = method.render(this.#openings, tag);
-    return { ...rendered, text: `${what}, ${rendered.text}` };
+    return method.mends ? rendered : { ...rendered, text: what + rendered.text };
   }
 }

@@ -2,6 +2,7 @@ import type { Evidence } from '../../finding.ts';
 import { wordsOf } from '../../packet/iptables/words.ts';
 import { type Rule, ruleLabel, toolOf } from '../../packet/rule.ts';
 import { sh } from '../../shell.ts';
+import { nftDelete } from './nft-commands.ts';
 
 export function ruleEvidence(rule: Rule): Evidence {
   return { source: ruleLabel(rule), text: rule.text };
@@ -12,10 +13,15 @@ const specOf = ({ text }: Rule): string[] => wordsOf(text).slice(2);
 
 /** Names the rule by what it is, as its position may change before the command is run. */
 export function deleteCommand(rule: Rule): string {
-  const { store, family, table, chain, handle = 0 } = rule;
+  const { store, table, chain, handle = 0 } = rule;
   return store === 'nftables'
-    ? sh`nft delete rule ${family} ${table} ${chain} handle ${handle}`
+    ? nftDelete(rule, [handle])
     : sh`${toolOf(rule)} -w -t ${table} -D ${chain} ${specOf(rule)}`;
+}
+
+/** Adds a copy of an iptables rule to the end of its chain. */
+export function appendCommand(rule: Rule): string {
+  return sh`${toolOf(rule)} -w -t ${rule.table} -A ${rule.chain} ${specOf(rule)}`;
 }
 
 /** Puts deleted iptables rules back where they were. */

@@ -1,23 +1,8 @@
-import { familyOf } from '../../address.ts';
 import type { Evidence, Remedy } from '../../finding.ts';
-import { obtain } from '../../memoized.ts';
-import { type Edit, edited } from '../../packet/edit.ts';
-import type { Model } from '../../packet/model.ts';
-import { sameTable } from '../../packet/rule.ts';
-import type { Blockage, Failure, Flow, Judgement, Topology } from '../flow.ts';
-import { follow } from '../follow.ts';
-import type { Surroundings } from '../surroundings.ts';
-import { acceptsFor } from './openings.ts';
-import type { Owner, Site } from './owners/owner.ts';
-import { type Need, Repair } from './repair.ts';
-
-const MAX_ROUNDS = 16;
-
-/** What the search for a remedy needs beside the model. */
-export interface RemedyOptions {
-  families: Surroundings[];
-  ownerOf: (site: Site) => Promise<Owner>;
-}
+import type { Edit } from '../../packet/edit.ts';
+import { type Blockage, type Failure, type Flow, isOptional, type Judgement } from '../flow.ts';
+import { flowLabel } from '../impact.ts';
+import { type Case, type Ground, isProven, keyOf, type Plan, retrace, search, type Search } from './search.ts';
 
 export interface RemediedBlockage extends Blockage {
   /** For a rule or a policy. */
@@ -30,18 +15,6 @@ export interface Unblocked {
   finally: Map<Flow, Judgement>;
 }
 
-async function needsOf(model: Model, families: Surroundings[], failure: Failure): Promise<Need[]> {
-  const { lost: branch } = failure;
-  const { base, decidedBy, packet } = branch;
-  const family = familyOf(packet.dst);
-  const around = families.find((it) => it.family === family);
-  const table = (await model.tables(family)).find((it) => base && sameTable(it, base));
-  if (!base || !table || !around) return [];
-  const rule = decidedBy.kind === 'rule' ? decidedBy.rule : undefined;
-  const site = { family, table, base, rule, branch };
-  return acceptsFor(around, failure).map((accept) => ({ site, accept }));
-}
-
 function titleOf({ lost: { decidedBy, base, verdict } }: Failure): string {
   const { table = '', chain = '' } = (decidedBy.kind === 'rule' ? decidedBy.rule : base) ?? {};
   return decidedBy.kind === 'rule'
@@ -49,74 +22,71 @@ function titleOf({ lost: { decidedBy, base, verdict } }: Failure): string {
     : `The DROP policy of ${table}/${chain}`;
 }
 
-interface Case extends Blockage {
-  title: string;
-  repair?: Repair;
-  setting?: Edit;
+/** Says what the commands leave closed, so that nobody takes them for more than they are. */
+function leftClosed({ left }: Case): string {
+  if (left.length === 0) return '';
+  const labels = [...new Set(left.map(({ flow }) => flowLabel(flow)))].join('; ');
+  const why = left.every(({ flow }) => flow.maybeClosed)
+    ? 'No masquerade rule shows that it is meant to work'
+    : 'No one change could be shown to open that too';
+  return ` This stays closed: ${labels}. ${why}, so the finding will stay for it, as info.`;
 }
 
-/** Finds a way past the case's cause. False when there is none, or nothing new to try. */
-async function findRemedy(
-  model: Model,
-  { families, ownerOf }: RemedyOptions,
-  found: Case,
-  failing: Failure[],
-): Promise<boolean> {
-  const decider = failing[0]?.lost.decidedBy;
-  if (found.cause.kind === 'sysctl' && decider?.kind === 'sysctl' && !found.setting) {
-    found.setting = { kind: 'sysctl', path: decider.path, value: decider.needed };
-    return true;
-  }
-  if (found.cause.kind !== 'rule' && found.cause.kind !== 'policy') return false;
-  const needs = (await Promise.all(failing.map((failure) => needsOf(model, families, failure)))).flat();
-  const site = needs[0]?.site;
-  if (!site) return false;
-  found.repair ??= new Repair(await ownerOf(site), site);
-  return found.repair.widen(needs);
+function remedied(found: Case): RemediedBlockage {
+  const { cause, failures, repair } = found;
+  const [first] = failures;
+  if (!repair || !first) return { cause, failures };
+  const { name: owner, evidence } = repair.owner;
+  const proven = isProven(found);
+  const remedy = repair.remedy(cause.subject, proven);
+  const text = remedy.text + (proven ? leftClosed(found) : '');
+  return { cause, failures, fix: { title: titleOf(first), owner, evidence, remedy: { ...remedy, text } } };
 }
 
 /**
- * Groups failures by cause, lays a remedy for each over the model, and traces again until nothing changes.
- * That proves the remedies, and brings out the causes that wait behind others.
+ * Returns the cases whose remedy does more than the removal of their rule would. An ACCEPT also skips the rest of its
+ * chain, where a mark may be set, an address translated or a NetworkPolicy applied.
  */
-export async function unblock(
-  model: Model,
-  topology: Topology,
-  failed: Judgement[],
-  options: RemedyOptions,
-): Promise<Unblocked> {
-  const cases = new Map<string, Case>();
-  let judgements = failed;
-  for (let round = 0; ; round++) {
-    const stopped = new Map<Case, Failure[]>();
-    for (const { failures: failing } of judgements) {
-      for (const failure of failing) {
-        const { cause, flow } = failure;
-        const key = `${cause.kind} ${cause.subject}`;
-        const found = obtain(cases, key, () => ({ cause, failures: [], title: titleOf(failure) }));
-        stopped.set(found, [...(stopped.get(found) ?? []), failure]);
-        if (!found.failures.some((it) => it.flow === flow)) found.failures.push({ ...failure, waiting: round > 0 });
-      }
-    }
-    const tried =
-      round < MAX_ROUNDS
-        ? await Promise.all([...stopped].map(([found, failing]) => findRemedy(model, options, found, failing)))
-        : [];
-    if (!tried.includes(true)) {
-      const blockages = [...cases.values()].map((found): RemediedBlockage => {
-        const { cause, failures, title, repair } = found;
-        if (!repair) return { cause, failures };
-        const { name: owner, evidence } = repair.owner;
-        return {
-          cause,
-          failures,
-          fix: { title, owner, evidence, remedy: repair.remedy(cause.subject, !stopped.has(found)) },
-        };
-      });
-      return { blockages, finally: new Map(judgements.map((judgement) => [judgement.flow, judgement])) };
-    }
-    const edits = [...cases.values()].flatMap(({ repair, setting }) => repair?.edits ?? setting ?? []);
-    const fixed = edited(model, edits);
-    judgements = await Promise.all(failed.map(({ flow }) => follow(fixed, topology, flow)));
+async function harmful(ground: Ground, { cases, finally: after }: Search): Promise<Case[]> {
+  const all = [...cases.values()];
+  const offered = all.filter(isProven);
+  if (offered.length === 0) return [];
+  const editsWith = (applied?: Case): Edit[] =>
+    all.flatMap((it) => (it === applied ? it.repair?.edits : it.repair?.removal) ?? it.setting ?? []);
+  const reference = await retrace(ground, editsWith(), after);
+  const harms = ({ status, failures }: Judgement, index: number): boolean =>
+    reference[index]?.status === 'policy'
+      ? status === 'passes'
+      : reference[index]?.status === 'passes' && failures.some(({ cause }) => !cases.get(keyOf(cause))?.repair);
+  if (!after.some(harms)) return [];
+  const alone = await Promise.all(offered.map(async (it) => (await retrace(ground, editsWith(it), after)).some(harms)));
+  return alone.includes(true) ? offered.filter((_, index) => alone[index]) : offered;
+}
+
+/** Changes the plan of a case that has no remedy, if another scope may give it one. */
+function rescope(found: Case): boolean {
+  const { cause, failures, plan, repair } = found;
+  if (plan.scope !== 'meant' || (cause.kind !== 'rule' && cause.kind !== 'policy') || isProven(found)) return false;
+  const optional = failures.filter(({ flow }) => isOptional(flow));
+  if (failures.every(({ flow }) => flow.maybeClosed)) plan.scope = 'all';
+  else if (repair?.owner.methods.length && optional.length > 0 && optional.length < failures.length)
+    plan.scope = 'vital';
+  else return false;
+  plan.skipped = 0;
+  return true;
+}
+
+/** Finds each cause of the judgements' failures, and for each rule a remedy that harms none of their flows. */
+export async function unblock(ground: Ground, judgements: Judgement[]): Promise<Unblocked> {
+  const plans = new Map<string, Plan>();
+  // Each turn gives up a method or a scope for good, so there is a last one.
+  for (;;) {
+    const result = await search(ground, judgements, plans);
+    const cases = [...result.cases.values()];
+    if (cases.map(rescope).includes(true)) continue;
+    const unsafe = await harmful(ground, result);
+    for (const { plan, repair } of unsafe) plan.skipped = (repair?.attempt ?? plan.skipped) + 1;
+    if (unsafe.length === 0)
+      return { blockages: cases.map(remedied), finally: new Map(result.finally.map((it) => [it.flow, it])) };
   }
 }

@@ -1,8 +1,11 @@
+import type { Rule } from '../../../packet/rule.ts';
 import { entersPolicyEngine } from '../../network-policy.ts';
 import { afterUnit, iptablesMethod } from './iptables.ts';
 import { type Method, opening, type Owner, type Site } from './owner.ts';
 
 const USER_CHAIN = 'DOCKER-USER';
+
+const refuses = ({ target }: Rule): boolean => target === 'DROP' || target === 'REJECT';
 
 const inForward = iptablesMethod(afterUnit('docker.service'));
 
@@ -13,6 +16,9 @@ const inUserChain: Method = {
     const rules = (await site.table.rules(site.base.chain)) ?? [];
     const entry = rules.findIndex(({ jumps }) => jumps.includes(USER_CHAIN));
     if (entry < 0 || rules.slice(entry).some(entersPolicyEngine)) return undefined;
+    // At its start, a rule for all of pods' egress would overrule what the operator has put there.
+    const own = (await site.table.rules(USER_CHAIN)) ?? [];
+    if (accept.dst === undefined && [...own, ...rules.slice(entry)].some(refuses)) return undefined;
     return opening(site, accept, USER_CHAIN, 'start');
   },
 };

@@ -1,3 +1,4 @@
+import { portsOf } from '../../../packet/edit.ts';
 import { sh } from '../../../shell.ts';
 import type { Accept } from '../openings.ts';
 import { type Method, opening, type Opening, type Owner, type Site } from './owner.ts';
@@ -24,9 +25,12 @@ async function dispatchChains({ table, base }: Site): Promise<string[]> {
     .filter((chain) => dispatchChain.test(chain));
 }
 
-const isRequest = ({ established, sport }: Accept): boolean => !established && sport === undefined;
+const isRequest = ({ established, translated, sport }: Accept): boolean =>
+  !established && !translated && sport === undefined;
 
-function richRule({ site, accept: { src, dst, protocol, dport } }: Opening, priority = ''): string {
+function richRule({ site, accept }: Opening, priority = ''): string {
+  const { src, dst, protocol } = accept;
+  const dport = portsOf(accept, '-');
   const traffic =
     dport === undefined
       ? protocol && `protocol value="${protocol === 'ipip' ? 4 : protocol}"`
@@ -59,7 +63,7 @@ const zoneRule: Method = {
       return [...new Set(lines)];
     };
     return {
-      text: "with rich rules in the zone. Do not reload firewalld for it: older releases then wipe kube-proxy's and the CNI's iptables rules.",
+      text: "The commands add rich rules to the zone. Do not reload firewalld for it: older releases then wipe kube-proxy's and the CNI's iptables rules.",
       commands: changes('add'),
       persist: changes('add', '--permanent'),
       undo: [...changes('remove'), ...changes('remove', '--permanent')],
@@ -102,7 +106,7 @@ function ownPolicy(direct: Method): Method {
         ' firewalld 2.2 and later refuse that rule, and are reloaded instead, which drops changes that were not made permanent.';
       return {
         text:
-          'with a permanent policy. A reload would bring it in, but can wipe all iptables rules, so a rule in the ' +
+          'The commands add a permanent policy. A reload would bring it in, but can wipe all iptables rules, so a rule in the ' +
           `running firewall does the same until the next one.${mayBeOwned ? fallback : ''}`,
         commands: [
           sh`firewall-cmd --permanent --new-policy=${tag}`,

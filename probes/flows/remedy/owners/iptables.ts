@@ -1,7 +1,8 @@
 import { iptablesMatches } from '../../../packet/edit.ts';
-import { toolOf } from '../../../packet/rule.ts';
+import { type Rule, toolOf } from '../../../packet/rule.ts';
 import { sh } from '../../../shell.ts';
-import { aheadInBaseChain, type Keeping, unkept } from './base-chain.ts';
+import { appendCommand, deleteCommand, restoreCommands } from '../rule-commands.ts';
+import { aheadInBaseChain, type Keeping, turningPoint, unkept } from './base-chain.ts';
 import type { Method, Opening } from './owner.ts';
 
 export type Keep = (openings: Opening[], tag: string) => Keeping;
@@ -64,7 +65,7 @@ export function iptablesMethod(keep: Keep = () => unkept): Method {
       const { text, persist, undo } = keep(openings, tag);
       const chains = [...new Set(openings.map(({ chain }) => chain))].join(' and ');
       return {
-        text: `in ${chains}. ${text}`,
+        text: `The commands add that to ${chains}. ${text}`,
         commands: openings.map((it) => commandOf(it, placeOf(it.chain, it.before?.position), tag)),
         persist,
         undo: [...openings.map((it) => commandOf(it, ['-D', it.chain], tag)), ...undo],
@@ -72,3 +73,33 @@ export function iptablesMethod(keep: Keep = () => unkept): Method {
     },
   };
 }
+
+const turningPoints = (openings: Opening[]): Rule[] => [
+  ...new Map(
+    openings.flatMap(({ site }) => turningPoint(site) ?? []).map((rule) => [`${rule.family} ${rule.position}`, rule]),
+  ).values(),
+];
+
+/** For a rule that stands ahead of a guard. It goes to the end of its chain, and the new rules go just before it. */
+export const behindGuards: Method = {
+  place: (site, accept) =>
+    Promise.resolve(
+      site.base.hook === 'forward' && turningPoint(site)
+        ? { site, accept, chain: site.base.chain, before: undefined }
+        : undefined,
+    ),
+  edits: (openings) => turningPoints(openings).map((rule) => ({ kind: 'move', rule })),
+  render(openings, tag) {
+    const { commands, undo } = iptablesMethod().render(openings, tag);
+    const moved = turningPoints(openings);
+    return {
+      text:
+        'The commands add that to the end of the chain and move the rule behind it, because an ACCEPT in its ' +
+        'present place would also skip NetworkPolicy or a later DROP. Make the same change wherever the rule comes from.',
+      // Of two equal rules, iptables deletes the first.
+      commands: [...commands, ...moved.flatMap((rule) => [appendCommand(rule), deleteCommand(rule)])],
+      persist: [],
+      undo: [...moved.map(deleteCommand), ...restoreCommands(moved), ...undo],
+    };
+  },
+};

@@ -1,7 +1,9 @@
 import type { Host } from '../../../host/host.ts';
+import { skipsGuard } from './base-chain.ts';
+import { damagedRule } from './damaged.ts';
 import { docker } from './docker.ts';
 import { firewalld } from './firewalld.ts';
-import { iptablesMethod } from './iptables.ts';
+import { behindGuards, iptablesMethod } from './iptables.ts';
 import { nftMethod } from './nftables.ts';
 import type { Owner, Site } from './owner.ts';
 import { savedFile } from './saved-files.ts';
@@ -23,14 +25,15 @@ export async function ownerOf(host: Host, site: Site): Promise<Owner> {
   const plain = site.table.store === 'nftables' ? nftMethod() : iptablesMethod();
   const found =
     calico(site) ??
+    (await damagedRule(site)) ??
     (await firewalld(site, plain)) ??
     (await ufw(site)) ??
     (await savedFile(host, site)) ??
     (await docker(site));
-  return (
-    found ?? {
-      evidence: { source: 'owner', text: 'unknown: not firewalld, ufw, Docker or a saved rules file' },
-      methods: [plain],
-    }
-  );
+  const owner = found ?? {
+    evidence: { source: 'owner', text: 'unknown: not firewalld, ufw, Docker or a saved rules file' },
+    methods: [plain],
+  };
+  const movable = site.table.store !== 'nftables' && owner.methods.length > 0 && (await skipsGuard(site, {}));
+  return movable ? { ...owner, methods: [...owner.methods, behindGuards] } : owner;
 }

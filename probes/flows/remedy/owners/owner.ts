@@ -1,5 +1,6 @@
 import type { Family } from '../../../address.ts';
 import type { Evidence, Remedy } from '../../../finding.ts';
+import type { Edit } from '../../../packet/edit.ts';
 import type { BaseChain, Rule, Table } from '../../../packet/rule.ts';
 import type { Branch } from '../../../packet/trace/branch.ts';
 import type { Accept } from '../openings.ts';
@@ -27,7 +28,11 @@ export interface Opening {
 export interface Method {
   /** What its commands would add to the ruleset, or `undefined` where it has no way to say this. */
   place: (site: Site, accept: Accept) => Promise<Opening | undefined>;
-  /** `text` goes on after "Allow …". `tag` is a word that marks what the remedy adds, so that undoing it takes no more. */
+  /** What else its commands do to the ruleset. */
+  edits?: (openings: Opening[]) => Edit[];
+  /** It mends the rule itself, so it adds none, and its `text` is the whole advice. */
+  mends?: boolean;
+  /** `text` follows the list of what is allowed. `tag` is a word that marks what the remedy adds, so that undoing it takes no more. */
   render(openings: Opening[], tag: string): Required<Remedy>;
 }
 

@@ -1,3 +1,4 @@
+import { portsOf } from '../../../packet/edit.ts';
 import { sh } from '../../../shell.ts';
 import { iptablesMethod, restoreFileLines } from './iptables.ts';
 import { type Method, opening, type Opening, type Owner, type Site } from './owner.ts';
@@ -5,21 +6,26 @@ import { type Method, opening, type Opening, type Owner, type Site } from './own
 const chainOf = ({ family, base }: Site, part: string): string =>
   `${family === 'ipv4' ? 'ufw' : 'ufw6'}-${part}-${base.hook}`;
 
-function ruleOf({ site, accept: { src, dst, protocol, dport } }: Opening): string[] {
+function ruleOf({ site, accept }: Opening): string[] {
+  const { src, dst, protocol } = accept;
+  const dport = portsOf(accept, ':');
   // `any` would add the rule for both families, and a rule for the node's side needs no address.
   return [
     'allow',
     ...(site.base.hook === 'output' ? ['out'] : []),
     ...(protocol === undefined ? [] : ['proto', protocol]),
     ...['from', src ?? 'any', 'to', dst ?? 'any'],
-    ...(dport === undefined ? [] : ['port', String(dport)]),
+    ...(dport === undefined ? [] : ['port', dport]),
   ];
 }
 
 const userRule: Method = {
   place(site, accept) {
     const expressible =
-      ['tcp', 'udp', undefined].includes(accept.protocol) && !accept.established && accept.sport === undefined;
+      ['tcp', 'udp', undefined].includes(accept.protocol) &&
+      !accept.established &&
+      !accept.translated &&
+      accept.sport === undefined;
     const chain = chainOf(site, 'user');
     const denied = [site.rule, ...site.branch.stack].some((rule) => rule?.chain === chain);
     return expressible ? opening(site, accept, chain, denied ? 'start' : 'end') : Promise.resolve(undefined);
@@ -27,7 +33,7 @@ const userRule: Method = {
   render(openings, tag) {
     const ufw = ({ site }: Opening): string => (site.base.hook === 'forward' ? 'ufw route' : 'ufw');
     return {
-      text: 'with ufw, which keeps its rules over a reload and a reboot.',
+      text: 'ufw keeps these rules over a reload and a reboot.',
       commands: openings.map((it) => `${ufw(it)}${it.before ? ' prepend' : ''} ${sh`${ruleOf(it)} comment ${tag}`}`),
       persist: [],
       undo: openings.map((it) => `${ufw(it)} delete ${sh`${ruleOf(it)}`}`),

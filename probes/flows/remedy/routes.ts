@@ -1,15 +1,14 @@
-import { contains, familyOf, networkOf, prefixOf } from '../address.ts';
-import type { Facts } from '../facts.ts';
-import type { Problem } from '../finding.ts';
-import type { Blockage } from '../flows/flow.ts';
-import type { Route } from '../host/net/routing.ts';
-import { links } from '../node/basics.ts';
-import { packetModel } from '../node/packet-model.ts';
-import { podNetwork } from '../node/pods/network.ts';
-import { isCalicoRoute } from '../node/pods/remotes.ts';
-import { type RouteAnswer, routeTo } from '../packet/route/query.ts';
-import { routeText, routingRuleText } from '../packet/route/text.ts';
-import { sh } from '../shell.ts';
+import { contains, familyOf, networkOf, prefixOf } from '../../address.ts';
+import type { Facts } from '../../facts.ts';
+import type { Problem } from '../../finding.ts';
+import type { Route } from '../../host/net/routing.ts';
+import { links } from '../../node/basics.ts';
+import { packetModel } from '../../node/packet-model.ts';
+import { podNetwork } from '../../node/pods/network.ts';
+import { isCalicoRoute } from '../../node/pods/remotes.ts';
+import { type RouteAnswer, routeTo } from '../../packet/route/query.ts';
+import { routeText, routingRuleText } from '../../packet/route/text.ts';
+import { sh } from '../../shell.ts';
 
 export interface Diagnosis extends Pick<Problem, 'subject' | 'remedy'> {
   /** Completed by " stops pods from …". */
@@ -93,7 +92,7 @@ async function missingRoute(facts: Facts, { dst, behind, ip }: Stuck, found: Rou
 }
 
 /** The route or rule to blame, with a command only where the lookup succeeds once it is applied. */
-export async function diagnose(facts: Facts, stuck: Stuck, cause: Blockage['cause']): Promise<Diagnosis> {
+export async function diagnose(facts: Facts, stuck: Stuck, cause: { text: string }): Promise<Diagnosis> {
   const found = await routeTo(await facts.get(packetModel), stuck);
   const { route, rule } = found;
   const { dst, ip } = stuck;
