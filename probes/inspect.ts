@@ -3,6 +3,7 @@ import { Absent, messageOf } from './errors.ts';
 import type { Facts } from './facts.ts';
 import type { Problem } from './finding.ts';
 import { stopwatch } from './host/io/clock.ts';
+import { printableRemedy } from './shell.ts';
 
 export interface CheckResult {
   id: string;
@@ -31,7 +32,8 @@ export async function runCheck(check: Check, facts: Facts): Promise<CheckResult>
       error instanceof Absent ? { skipped: error.message } : { undecided: messageOf(error), blind: true },
     );
   const result = Array.isArray(outcome) ? { problems: outcome } : { problems: [], ...outcome };
-  return { id: check.id, ...result, seconds: elapsed() };
+  const problems = result.problems.map((it) => ({ ...it, remedy: printableRemedy(it.remedy) }));
+  return { id: check.id, ...result, problems, seconds: elapsed() };
 }
 
 export async function readGauge(gauge: Gauge, facts: Facts): Promise<GaugeResult> {
