@@ -53,6 +53,8 @@ const noApi = () => Promise.reject(new Absent('there are no credentials for the 
 const bare = {
   processes: [],
   links: [],
+  namespaces: [],
+  bridgeTables: [],
   neighbours: [],
   firewallTables: [],
   routes: [],
