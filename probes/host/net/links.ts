@@ -16,7 +16,12 @@ export interface Link {
   /** `cidr` is the address with its prefix length: 10.244.1.1/24. */
   addresses: { cidr: string; scope: string }[];
   /** For VXLAN and other tunnels. */
-  tunnel?: { id?: number; port?: number; local?: string; device?: string };
+  tunnel?: { id?: number; port?: number; local?: string; remote?: string; device?: string };
+  /** For a veth whose other end is in another namespace: the index that it has there. */
+  peer?: number;
+  /** For a port of a bridge. In hairpin mode a frame may leave by the port that it came in by. */
+  port?: { hairpin: boolean; state: string; isolated: boolean };
+  promiscuous?: boolean;
   /** A bridge's own switches, which work beside the bridge-nf-call sysctls. */
   bridge?: { callsIptables: boolean; callsIp6tables: boolean };
 }
@@ -44,6 +49,8 @@ export interface LinkSource {
 const number = z.number().optional().catch(undefined);
 const text = z.string().optional().catch(undefined);
 
+const flag = z.boolean().catch(false);
+
 const tunnelKinds = ['vxlan', 'geneve', 'ipip', 'ip6tnl', 'gre', 'wireguard'];
 
 const link = z
@@ -54,16 +61,22 @@ const link = z
     mtu: z.number(),
     address: text,
     master: text,
+    link_index: number,
+    promiscuity: number,
     addr_info: z.array(z.object({ local: text, prefixlen: number, scope: text })).default([]),
     linkinfo: z
       .object({
         info_kind: text,
+        info_slave_kind: text,
+        info_slave_data: z.object({ hairpin: flag, state: text, isolated: flag }).optional(),
         info_data: z
           .object({
             id: number,
             port: number,
             local: text,
             local6: text,
+            remote: text,
+            remote6: text,
             link: text,
             nf_call_iptables: number,
             nf_call_ip6tables: number,
@@ -73,7 +86,12 @@ const link = z
       .optional(),
   })
   .transform((raw): Link => {
-    const { info_kind: kind, info_data: data = {} } = raw.linkinfo ?? {};
+    const {
+      info_kind: kind,
+      info_data: data = {},
+      info_slave_kind: masterKind,
+      info_slave_data: port,
+    } = raw.linkinfo ?? {};
     return {
       name: raw.ifname,
       index: raw.ifindex,
@@ -87,8 +105,17 @@ const link = z
         local === undefined || prefixlen === undefined ? [] : [{ cidr: `${local}/${prefixlen}`, scope }],
       ),
       ...(tunnelKinds.includes(kind ?? '') && {
-        tunnel: { id: data.id, port: data.port, local: data.local ?? data.local6, device: data.link },
+        tunnel: {
+          id: data.id,
+          port: data.port,
+          local: data.local ?? data.local6,
+          remote: data.remote ?? data.remote6,
+          device: data.link,
+        },
       }),
+      ...(raw.link_index !== undefined && { peer: raw.link_index }),
+      ...(masterKind === 'bridge' && port && { port: { ...port, state: port.state ?? 'forwarding' } }),
+      ...(Boolean(raw.promiscuity) && { promiscuous: true }),
       ...(kind === 'bridge' && {
         bridge: { callsIptables: data.nf_call_iptables === 1, callsIp6tables: data.nf_call_ip6tables === 1 },
       }),

@@ -25,6 +25,7 @@ export interface Route {
   metric: number;
   prefsrc?: string;
   tos?: string;
+  mtu?: number;
   /** Several for a multipath route, none for a blackhole. */
   hops: NextHop[];
 }
@@ -91,6 +92,7 @@ const routeList = z.array(
     metric: z.number().default(0),
     prefsrc: text,
     tos: text,
+    metrics: z.array(z.object({ mtu: number.catch(undefined) })).optional(),
     nexthops: z.array(hop).optional(),
   }),
 );
@@ -106,6 +108,7 @@ function toRoute(raw: z.infer<typeof routeList>[number], family: Family): Route 
     metric: raw.metric,
     prefsrc: raw.prefsrc,
     tos: raw.tos,
+    ...(raw.metrics?.[0]?.mtu !== undefined && { mtu: raw.metrics[0].mtu }),
     hops: (raw.nexthops ?? (raw.dev === undefined ? [] : [raw])).map(({ dev, gateway, via, flags }) => ({
       device: dev,
       gateway: gateway ?? via?.host,

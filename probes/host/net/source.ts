@@ -6,6 +6,7 @@ import type { Cycle } from '../source.ts';
 import { type KernelSource, kernelSource } from './kernel.ts';
 import { type LinkSource, linkSource } from './links.ts';
 import { type NetfilterSource, netfilterSource } from './netfilter/source.ts';
+import { diskWithProc, listNamespaces, type Namespace } from './namespaces.ts';
 import { type RoutingSource, routingSource } from './routing.ts';
 import { type SocketSource, socketSource } from './sockets.ts';
 
@@ -13,6 +14,8 @@ import { type SocketSource, socketSource } from './sockets.ts';
 export type NetworkSource = KernelSource & LinkSource & NetfilterSource & RoutingSource & SocketSource;
 
 export interface NamespaceSource {
+  /** Every other network namespace that has a process or a name on the node. It starts no child process. */
+  namespaces(): Promise<Namespace[]>;
   /** Calls a method of `NetworkSource` in the namespace whose file is `netns`. Use it through `namespaceOf`. */
   inNamespace(netns: string, method: string, ...args: unknown[]): Promise<unknown>;
 }
@@ -31,14 +34,16 @@ export function networkSource(): (cycle: Cycle) => NetworkSource & NamespaceSour
   const netfilter = netfilterSource();
   return (cycle) => {
     const other = memoized(async (path: string) => {
+      const disk = path.startsWith('/proc/') ? await diskWithProc(cycle) : cycle.disk;
       // The last part is not resolved here, because only the kernel can follow a link in /proc/PID/ns.
-      const [folder, entries] = await Promise.all([cycle.disk.locate(dirname(path)), cycle.disk.list(dirname(path))]);
+      const [folder, entries] = await Promise.all([disk.locate(dirname(path)), disk.list(dirname(path))]);
       if (!folder || !entries?.some(({ name }) => name === basename(path)))
         throw new Absent(`the network namespace ${path} does not exist`);
       return open({ ...cycle, netns: join(folder.real, basename(path)) });
     });
     return {
       ...open(cycle, netfilter),
+      namespaces: () => listNamespaces(cycle),
       inNamespace: async (netns, method, ...args) => callHost(await other(netns), method, args),
     };
   };
