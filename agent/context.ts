@@ -24,7 +24,7 @@ export async function openSnapshot(file: string, flows?: Settings['flows']): Pro
 
 /** This machine, or the snapshot that --from names. `whole` is for taking a snapshot. */
 export async function openContext(options: Options, whole = false): Promise<Context> {
-  const { from, hostRoot, apiServer, nodeName, nodeIp, withoutRuntime, flows } = options;
+  const { from, hostRoot, apiServer, nodeName, nodeIp, withoutRuntime, listen, flows, lookups } = options;
   if (from !== undefined) return openSnapshot(from, flows);
 
   // The root itself may be a symlink, which must resolve outside it.
@@ -35,7 +35,7 @@ export async function openContext(options: Options, whole = false): Promise<Cont
   const api = new ApiClient(apiServer);
   return {
     machine: liveMachine({ hostRoot: root, whole }, api),
-    settings: { nodeName, nodeIp, withoutRuntime, flows },
+    settings: { nodeName, nodeIp, withoutRuntime, agentPort: listen[0]?.port, flows, lookups },
     api,
   };
 }

@@ -10,6 +10,7 @@ export interface Options extends Omit<Flags, 'from'> {
   snapshots: string[];
   silences: Silence[];
   flows: OwnFlow[] | undefined;
+  lookups: string[] | undefined;
 }
 
 /** The values of a command's flags. A flag beats the environment, which beats the config file. */
@@ -44,5 +45,6 @@ export async function resolveOptions(
     snapshots: flags.from ?? [],
     silences: file.silences ?? [],
     flows: file.flows ?? undefined,
+    lookups: file.lookups ?? undefined,
   };
 }
