@@ -59,7 +59,6 @@ export const nonRoot = defineCheck({
     'will run as root',
     'container has runAsNonRoot and image will run as root',
     "container's runAsUser breaks non-root policy",
-    'CreateContainerConfigError',
   ],
   async run(facts) {
     const uses = await facts.get(imageUses);

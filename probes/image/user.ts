@@ -162,7 +162,6 @@ export const user = defineCheck({
     '/etc/group: no such file or directory',
     'invalid USER value',
     'uids and gids must be in range',
-    'CreateContainerError',
   ],
   async run(facts) {
     const { uses, failures } = await facts.get(imageUses);

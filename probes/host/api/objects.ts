@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { programOf } from '../images/config.ts';
+import { redact } from '../redact.ts';
 
 // The API server's objects, cut down to the fields that checks use.
 
@@ -95,7 +96,9 @@ const container = z.object({
   envFrom: list(z.unknown()),
   securityContext: security,
   volumeMounts: list(z.object({ mountPath: z.string() })),
-  ports: list(z.object({ containerPort: z.number(), hostPort: z.number().optional(), hostIP: text, protocol })),
+  ports: list(
+    z.object({ name: text, containerPort: z.number(), hostPort: z.number().optional(), hostIP: text, protocol }),
+  ),
 });
 
 const state = z.object({ reason: text, message: text, exitCode: z.number().optional() }).optional();
@@ -111,6 +114,17 @@ const containerStatus = z.object({
 // The pull errors of containerd, CRI-O and Docker. The rest of the message can hold a signed URL.
 const noPlatform =
   /no match for platform in manifest|no image found in (image index|manifest list) for architecture|no matching manifest for/;
+
+// Any other message may be the container's own, or a registry's.
+const refusedStart = /^(CreateContainer(Config)?Error|RunContainerError|StartError|ContainerCannotRun)$/;
+
+/** Why the kubelet or the runtime could not create or start a container that does not run. */
+function refusalOf(seen: z.infer<typeof containerStatus> | undefined): { reason: string; message: string } | undefined {
+  const { waiting, terminated, running } = seen?.state ?? {};
+  const { reason = '', message } =
+    [waiting, terminated ?? seen?.lastState.terminated].find((it) => refusedStart.test(it?.reason ?? '')) ?? {};
+  return running || !message ? undefined : { reason, message: redact(message) };
+}
 
 export const apiPod = z
   .object({
@@ -173,11 +187,26 @@ export const apiPod = z
         waitingReason: seen?.state.waiting?.reason,
         /** The runtime's words, when the image's index has nothing for this node. */
         noPlatform: noPlatform.exec(seen?.state.waiting?.message ?? '')?.[0],
+        refusal: refusalOf(seen),
         lastExitCode: (seen?.state.terminated ?? seen?.lastState.terminated)?.exitCode,
       };
     }),
   }));
 export type ApiPod = z.infer<typeof apiPod>;
+
+export const apiEvent = z
+  .object({
+    metadata,
+    involvedObject: z.object({ uid: text }),
+    message: z.string().default(''),
+    lastTimestamp: time,
+  })
+  .transform(({ metadata, involvedObject, message, lastTimestamp }) => ({
+    uid: involvedObject.uid,
+    at: lastTimestamp ?? metadata.creationTimestamp ?? 0,
+    message: redact(message),
+  }));
+export type ApiEvent = z.infer<typeof apiEvent>;
 
 export const apiService = z
   .object({

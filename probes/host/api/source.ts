@@ -5,6 +5,8 @@ import { type ApiClient, ApiRefusal, serviceFromEnvironment } from './client.ts'
 import {
   type ApiEndpointSlice,
   apiEndpointSlice,
+  type ApiEvent,
+  apiEvent,
   type ApiNode,
   apiNode,
   type ApiPod,
@@ -17,6 +19,8 @@ const PAGE_SIZE = 250;
 const MAX_PAGES = 20;
 const SERVICE_SECONDS = 300;
 const NODE_PAGE_SECONDS = 3600;
+// The API server has no cache for events, and an outage makes every node ask at once.
+const EVENT_SECONDS = { found: 120, none: 20 };
 
 export interface NodePage {
   nodes: ApiNode[];
@@ -40,17 +44,26 @@ export interface ApiSource {
   apiEndpoints(namespace: string, service: string, fresh: boolean): Promise<ApiEndpointSlice[]>;
   /** Up to an hour old: one page of nodes, in time the one that holds `nodeName`. */
   apiNodePage(nodeName: string): Promise<NodePage>;
+  /** Up to two minutes old: the kubelet's events on sandboxes that it could not create for a pod of this name. */
+  apiSandboxFailures(namespace: string, pod: string): Promise<ApiEvent[]>;
+  /** Up to five minutes old: the Service that has this ClusterIP. Before Kubernetes 1.31 the server refuses the question. */
+  apiServiceAt(address: string): Promise<ApiService | undefined>;
 }
 
 /** Keeps the answer to each question for some seconds. A failure is not kept. */
-function kept<T>(seconds: number): (question: string, read: () => Promise<T>, fresh?: boolean) => Promise<T> {
+function kept<T>(
+  seconds: number | ((value: T) => number),
+): (question: string, read: () => Promise<T>, fresh?: boolean) => Promise<T> {
   const answers = new Map<string, { value: T; until: number }>();
   return async (question, read, fresh = false) => {
     for (const [key, { until }] of answers) if (performance.now() > until) answers.delete(key);
     const known = fresh ? undefined : answers.get(question);
     if (known) return known.value;
     const value = await read();
-    answers.set(question, { value, until: performance.now() + seconds * 1000 });
+    answers.set(question, {
+      value,
+      until: performance.now() + (typeof seconds === 'number' ? seconds : seconds(value)) * 1000,
+    });
     return value;
   };
 }
@@ -63,6 +76,7 @@ interface Page<T> {
 const pageOf = <T>(item: z.ZodType<T>): z.ZodType<Page<T>> =>
   z.object({ items: z.array(item), metadata: z.object({ continue: z.string().optional() }) });
 const pages = {
+  events: pageOf(apiEvent),
   nodes: pageOf(apiNode),
   pods: pageOf(apiPod),
   services: pageOf(apiService),
@@ -74,6 +88,8 @@ export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
   const dnsService = kept<ApiService | undefined>(SERVICE_SECONDS);
   const endpoints = kept<ApiEndpointSlice[]>(SERVICE_SECONDS);
   const nodePage = kept<NodePage>(NODE_PAGE_SECONDS);
+  const sandboxFailures = kept<ApiEvent[]>((events) => EVENT_SECONDS[events.length > 0 ? 'found' : 'none']);
+  const serviceAt = kept<ApiService | undefined>(SERVICE_SECONDS);
   let cursor = '';
 
   return ({ signal }) => {
@@ -150,6 +166,15 @@ export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
         return slices;
       },
       apiNodePage: (nodeName) => nodePage(nodeName, () => readNodePage(nodeName)),
+      apiSandboxFailures: (namespace, pod) =>
+        sandboxFailures(`${namespace}/${pod}`, () => {
+          const fieldSelector = `involvedObject.name=${pod},reason=FailedCreatePodSandBox`;
+          return listAll(`/api/v1/namespaces/${namespace}/events`, { fieldSelector }, pages.events);
+        }),
+      apiServiceAt: (address) =>
+        serviceAt(address, async () =>
+          (await listAll('/api/v1/services', { fieldSelector: `spec.clusterIP=${address}` }, pages.services)).at(0),
+        ),
     };
   };
 }

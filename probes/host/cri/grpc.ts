@@ -35,7 +35,7 @@ const { root } = protobuf.parse(`
   message SandboxStatus { Network network = 5; Linux linux = 6; }
   message PodSandboxStatus { SandboxStatus status = 1; }
 
-  message Name { string name = 1; }
+  message Name { string name = 1; uint32 attempt = 2; }
   message Container {
     string id = 1; string sandbox_id = 2; Name metadata = 3; string image_ref = 5;
     int32 state = 6; int64 created_at = 7; string image_id = 10;

@@ -92,7 +92,7 @@ const container = z
   .object({
     id: z.string(),
     sandboxId: z.string(),
-    metadata: z.object({ name: z.string() }),
+    metadata: z.object({ name: z.string(), attempt: z.number().optional() }),
     imageRef: z.string(),
     imageId: text,
     state: z.number(),
@@ -101,6 +101,8 @@ const container = z
   .transform(({ metadata, imageRef, imageId, state, ...rest }) => ({
     ...rest,
     name: metadata.name,
+    /** How many runs of it came before. Older snapshots lack it. */
+    attempt: metadata.attempt,
     /** The image's id or digest. */
     imageRef: imageId ?? imageRef,
     state: containerStates[state] ?? 'unknown',

@@ -3,6 +3,7 @@ import { type ImageSource, imageSource } from '../images/source.ts';
 import { CycleCache } from '../io/cache.ts';
 import type { Cycle } from '../source.ts';
 import type { CriCall, CriConnection } from './grpc.ts';
+import { type ContainerRun, lastWords } from './log.ts';
 import * as cri from './objects.ts';
 
 /** Each method asks the runtime at `socket`, and gives `undefined` for what has just been removed. */
@@ -15,6 +16,8 @@ export interface RuntimeSource extends ImageSource {
   containers(socket: string): Promise<cri.Container[]>;
   /** Asked of the runtime once for each state of the container. */
   containerDetails(socket: string, id: string, state: string): Promise<cri.ContainerDetails | undefined>;
+  /** The errors at the end of a run's log file, with no secret. It needs no runtime. */
+  lastWords(run: ContainerRun): Promise<string[] | undefined>;
 }
 
 function criCaller({ disk, signal }: Cycle): CriCall {
@@ -38,6 +41,7 @@ export function runtimeSource(): (cycle: Cycle) => RuntimeSource {
     const call = criCaller(cycle);
     return {
       ...images(cycle, call),
+      lastWords: (run) => lastWords(cycle.disk, run),
       runtimeVersion: (socket) => call(socket, 'Version', {}, cri.version),
       runtimeStatus: (socket) => call(socket, 'Status', { verbose: true }, cri.status),
       sandboxes: (socket) => call(socket, 'ListPodSandbox', {}, cri.sandboxList),

@@ -1,0 +1,58 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Absent } from '../../errors.ts';
+import { CycleCache } from '../io/cache.ts';
+import type { Cycle } from '../source.ts';
+import { protocolCounters } from './protocol-counters.ts';
+import { type CountedRule, packetsCounted } from './rule-counter.ts';
+import { type StuckSocket, stuckSocketsAt } from './syn-sent.ts';
+import { lifetimeNames, readTracked, type TrackedList } from './tracked.ts';
+
+export const SAMPLE_GAP_SECONDS = 2;
+
+/** What the kernel shows of real traffic. A `sample` above 0 is a further reading, taken two seconds after the call. */
+export interface ActivitySource {
+  /** In the network namespace of this process, or else in the agent's own. It starts no child process. */
+  stuckSockets(pid?: number): Promise<StuckSocket[]>;
+  /** The node's conntrack entries of the last 30 s. */
+  trackedConnections(which: 'answered' | 'unanswered', sample: number): Promise<TrackedList>;
+  rulePackets(rule: CountedRule, sample: number): Promise<number | undefined>;
+}
+
+export function activitySource(): (cycle: Cycle) => ActivitySource {
+  const seen = new CycleCache<{ resent: number | undefined; sockets: StuckSocket[] }>();
+  return (cycle) => {
+    seen.nextCycle();
+    const { disk, ownDisk, signal } = cycle;
+    const pause = (sample: number): Promise<void> =>
+      sample > 0 ? sleep(SAMPLE_GAP_SECONDS * 1000, undefined, { signal }) : Promise.resolve();
+    const setting = async (name: string): Promise<number> =>
+      Number(await ownDisk.text(`/proc/sys/net/netfilter/nf_conntrack_${name}`));
+
+    return {
+      async stuckSockets(pid) {
+        const folder = `/proc/${pid ?? 'self'}/net`;
+        // A host root without /proc leaves the agent's own, which shows the node's processes under hostPID.
+        const view = pid !== undefined && (await disk.locate(folder)) ? disk : ownDisk;
+        const resent = protocolCounters((await view.text(`${folder}/netstat`)) ?? '').TcpExtTCPSynRetrans;
+        // To list one namespace's sockets, the kernel walks those of all. So that waits until a SYN has been resent.
+        const { sockets } = await seen.get(
+          folder,
+          async () => ({ resent, sockets: resent === 0 ? [] : await stuckSocketsAt(view, folder) }),
+          (old) => resent !== undefined && old.resent === resent && old.sockets.length === 0,
+        );
+        return sockets;
+      },
+      async trackedConnections(which, sample) {
+        await pause(sample);
+        // Asking would load the kernel's conntrack module.
+        if (!((await setting('count')) > 0)) throw new Absent('this node tracks no connections');
+        const lifetimes = await Promise.all(lifetimeNames.map(async (name) => [name, await setting(name)] as const));
+        return readTracked({ signal }, which === 'answered', new Map(lifetimes));
+      },
+      async rulePackets(rule, sample) {
+        await pause(sample);
+        return packetsCounted(cycle, rule);
+      },
+    };
+  };
+}
