@@ -73,6 +73,7 @@ export async function listNodes(kubectl: Kubectl): Promise<ListedNode[]> {
 export async function listAgents(
   kubectl: Kubectl,
   wanted: string | undefined,
+  flag = '--namespace',
 ): Promise<Map<string | undefined, AgentPod>> {
   const scope = wanted === undefined ? '--all-namespaces' : `--namespace=${wanted}`;
   const { items } = await kubectl.json(['get', 'pods', scope, '--selector=app.kubernetes.io/name=nodenet'], podList);
@@ -80,8 +81,7 @@ export async function listAgents(
     ({ metadata, spec }) => spec.hostNetwork && metadata.ownerReferences.some(({ kind }) => kind === 'DaemonSet'),
   );
   const namespaces = [...new Set(agents.map(({ metadata }) => metadata.namespace))];
-  if (namespaces.length > 1)
-    throw new BadInput(`there are agents in ${namespaces.join(' and ')}: choose with --namespace`);
+  if (namespaces.length > 1) throw new BadInput(`there are agents in ${namespaces.join(' and ')}: choose with ${flag}`);
 
   const pods = agents.flatMap(({ metadata: { name, namespace, deletionTimestamp }, spec, status }): AgentPod[] => {
     const port = spec.containers.flatMap((it) => it.ports).find((it) => it.name === 'http' || it.name === 'https');

@@ -1,9 +1,9 @@
 import { open } from 'node:fs/promises';
-import { endianness } from 'node:os';
+import { constants, endianness } from 'node:os';
 import { getSystemErrorMap, getSystemErrorName } from 'node:util';
 import ipaddr from 'ipaddr.js';
 import type { Family } from '../address.ts';
-import { codeOf } from '../errors.ts';
+import { Absent, codeOf } from '../errors.ts';
 import { refuseMetadata } from './io/dial-guard.ts';
 import { native } from './native.ts';
 
@@ -78,6 +78,23 @@ function checked(call: string, result: number): number {
   return result;
 }
 
+/**
+ * A new non-blocking socket, for Node's own `net` or `dgram` to take over. The caller must close it.
+ * Rejects with `Absent` without the native module, and where the agent may not enter `netns`.
+ */
+export async function openDescriptor({ family, type, protocol = 0 }: SocketKind, netns?: string): Promise<number> {
+  const calls = native();
+  const file = netns === undefined ? undefined : await open(netns);
+  try {
+    const fd = calls.open(families[family], types[type], protocol, file?.fd ?? -1);
+    if (file && fd === -constants.errno.EPERM)
+      throw new Absent('entering another network namespace takes the SYS_ADMIN capability');
+    return checked('opening a socket', fd);
+  } finally {
+    await file?.close();
+  }
+}
+
 const [EALREADY, EINPROGRESS] = [-114, -115];
 let inbox: Buffer | undefined;
 
@@ -89,17 +106,12 @@ export class NativeSocket {
   #waiting: { events: number; wake: () => void }[] = [];
   #closed = false;
 
-  /** Rejects with `Absent` without the native module, and with EPERM where the agent may not enter `netns`. */
-  static async open({ family, type, protocol = 0 }: SocketKind, { signal, netns }: SocketScope): Promise<NativeSocket> {
-    const calls = native();
-    const file = netns === undefined ? undefined : await open(netns);
-    try {
-      signal.throwIfAborted();
-      const fd = calls.open(families[family], types[type], protocol, file?.fd ?? -1);
-      return new NativeSocket(checked(`opening a socket${netns === undefined ? '' : ` in ${netns}`}`, fd), signal);
-    } finally {
-      await file?.close();
-    }
+  /** Rejects as `openDescriptor` does. */
+  static async open(kind: SocketKind, { signal, netns }: SocketScope): Promise<NativeSocket> {
+    const socket = new NativeSocket(await openDescriptor(kind, netns), signal);
+    if (signal.aborted) socket.close();
+    signal.throwIfAborted();
+    return socket;
   }
 
   private constructor(fd: number, signal: AbortSignal) {
