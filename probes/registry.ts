@@ -9,9 +9,10 @@ import { versions } from './node/versions.ts';
 import { proxy } from './proxy/index.ts';
 import { route } from './route/index.ts';
 import { sysctl } from './sysctl/index.ts';
+import { witness } from './witness/index.ts';
 
 /** Among findings of one severity, an earlier check's come first. */
-const areas: Area[] = [firewall, sysctl, cni, proxy, route, kubelet, conntrack, image, dns];
+const areas: Area[] = [firewall, sysctl, cni, proxy, route, kubelet, conntrack, image, witness, dns];
 
 export const checks = areas.flatMap((area) => area.checks);
 export const gauges = areas.flatMap((area) => area.gauges ?? []);

@@ -14,6 +14,7 @@ const folders = [
   'packet',
   'proxy',
   'route',
+  'witness',
   'snapshots',
   'sysctl',
 ];

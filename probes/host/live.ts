@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import { activitySource } from './activity/source.ts';
 import { ApiClient } from './api/client.ts';
 import { apiSource } from './api/source.ts';
 import { certificateSource } from './certificates.ts';
@@ -37,6 +38,7 @@ function bounded(host: Host, signal: AbortSignal): Host {
 /** The machine that this process runs on. */
 export function liveMachine(options: LiveOptions, client = new ApiClient()): Machine {
   // These keep something from one cycle to the next.
+  const activity = activitySource();
   const api = apiSource(client);
   const network = networkSource();
   const runtime = runtimeSource();
@@ -49,6 +51,7 @@ export function liveMachine(options: LiveOptions, client = new ApiClient()): Mac
       setMaxListeners(0, signal);
       const cycle: Cycle = { options, signal, disk: new Disk(options.hostRoot), ownDisk: new Disk('/') };
       const host: Host = {
+        ...activity(cycle),
         ...api(cycle),
         ...certificateSource(cycle),
         ...cniFiles(cycle),

@@ -53,6 +53,9 @@ const noApi = () => Promise.reject(new Absent('there are no credentials for the 
 const bare = {
   processes: [],
   links: [],
+  stuckSockets: [],
+  trackedConnections: { entries: [], complete: true },
+  rulePackets: undefined,
   namespaces: [],
   bridgeTables: [],
   neighbours: [],
@@ -70,10 +73,18 @@ const bare = {
   ownNamespace: undefined,
   ...Object.fromEntries(['knock', 'askDns', 'sendSizes'].map((name) => [name, noProbe])),
   ...Object.fromEntries(
-    ['Node', 'Pods', 'ServerService', 'DnsService', 'Endpoints', 'NodePage', 'Peers', 'ProbePod'].map((name) => [
-      `api${name}`,
-      noApi,
-    ]),
+    [
+      'Node',
+      'Pods',
+      'ServerService',
+      'DnsService',
+      'Endpoints',
+      'NodePage',
+      'Peers',
+      'ProbePod',
+      'SandboxFailures',
+      'ServiceAt',
+    ].map((name) => [`api${name}`, noApi]),
   ),
 };
 
