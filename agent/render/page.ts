@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Check } from '../../probes/check.ts';
 import { blindChecks, byReason, flowTally, flowText, tally } from '../check-summary.ts';
+import { changeLines, changeTitle, type NodeHistory } from '../history/entries.ts';
 import type { Finding, Report } from '../report.ts';
 import { Html, markup } from './html.ts';
 import { style } from './style.ts';
@@ -75,7 +76,24 @@ function flowsSection({ flows = [] }: Report): Html | false {
   );
 }
 
-export function reportPage(report: Report): string {
+const TIMELINE_LENGTH = 50;
+
+function timeline({ knownSince, notice, entries }: NodeHistory): Html {
+  const rows = entries
+    .slice(-TIMELINE_LENGTH)
+    .reverse()
+    .map((entry) => {
+      const what =
+        entry.kind === 'changed'
+          ? markup`${changeTitle(entry)}<pre>${changeLines(entry).join('\n')}</pre>`
+          : markup`${entry.kind === 'cleared' ? markup`<span class="badge ok">cleared</span>` : badge(entry.severity)} ${entry.summary}`;
+      return markup`<li><span class="dim">${entry.at}</span> ${what}</li>`;
+    });
+  return markup`<details ${entries.length > 0 && 'open'} id="history"><summary>What happened since ${knownSince}, newest first</summary>
+${notice && markup`<p class="dim">${notice}</p>`}<ol class="timeline">${rows}</ol><p class="dim"><a href="history">All of it, as JSON</a></p></details>`;
+}
+
+export function reportPage(report: Report, history?: NodeHistory): string {
   const { node, status, host, findings, notice } = report;
   const about = [
     `checked at ${report.checkedAt}`,
@@ -101,6 +119,7 @@ ${notice && markup`<section>Note: ${notice}.</section>`}
 ${findings.map((finding) => findingSection(finding, findings))}
 ${blind}
 ${flowsSection(report)}
+${history && timeline(history)}
 <details ${findings.length === 0 && !report.flows && 'open'}><summary>${tally(report)}</summary><table>${rows}</table></details>`,
   );
 }

@@ -22,9 +22,9 @@ td:not(:last-child) { white-space: nowrap; }
 .lines { white-space: pre-line; }
 #flows td:nth-child(2) { white-space: normal; width: 55%; }
 .effect { margin-left: 1.25rem; }
-.path { list-style: none; padding-left: .5rem; }
-.path li { position: relative; padding: 0 0 .35rem 1rem; border-left: 2px solid var(--line); }
-.path li::before { content: '●'; position: absolute; left: -1px; transform: translateX(-50%); color: var(--dim); }
+.path, .timeline { list-style: none; padding-left: .5rem; }
+.path li, .timeline li { position: relative; padding: 0 0 .35rem 1rem; border-left: 2px solid var(--line); }
+.path li::before, .timeline li::before { content: '●'; position: absolute; left: -1px; transform: translateX(-50%); color: var(--dim); }
 .path li:last-child { border-color: transparent; font-weight: 700; }
 .path li:last-child::before { content: '✕'; color: var(--level); }
 @media (max-width: 36rem) { tr { display: block; margin-bottom: .5rem; } td { display: inline-block; padding-block: 0; } td:not(:last-child) { white-space: normal; } }
