@@ -38,7 +38,9 @@ export function verdictOf(report: Report): Verdict {
   }
   // This may be the only way out of a firewalled node, so it carries the commands: whole, or not at all.
   const { text, commands } = first.remedy;
-  const words = printable(`${sentence(first.summary)}${FIX}${sentence(text)}`);
+  const doubt =
+    first.lastConfirmed === undefined ? '' : `Not confirmed since ${first.lastConfirmed}, as its check errs: `;
+  const words = printable(`${doubt}${sentence(first.summary)}${FIX}${sentence(text.replaceAll('\n', ' '))}`);
   const full = commands.length > 0 ? `${words}${RUN}${commands.join(' && ')}` : words;
   return {
     status: report.status === 'critical' ? 'True' : 'False',

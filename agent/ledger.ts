@@ -19,7 +19,7 @@ export interface Entries {
   unconfirmed: boolean;
 }
 
-/** For how long a finding may be missing from a check that decided only part of its question. */
+/** For how long a finding is kept that is missing from a check that decided only part of its question. */
 const DOUBT_SECONDS = 150;
 
 function idOf(check: string, subject: string): string {
@@ -28,9 +28,12 @@ function idOf(check: string, subject: string): string {
 
 const bySeverity = (a: Problem, b: Problem): number => severities.indexOf(a.severity) - severities.indexOf(b.severity);
 
-/** Turns problems into findings, and keeps all that spans cycles: `since`, debouncing and silences. */
+const isNews = (before: Finding, now: Finding): boolean =>
+  before.severity !== now.severity || !before.silenced !== !now.silenced;
+
+/** Turns problems into findings, and keeps all that spans cycles: `since`, debouncing, doubt and silences. */
 export class Ledger {
-  #open = new Map<string, { finding: Finding; shown: boolean; firstAt: number; seenAt: number }>();
+  #open = new Map<string, { finding: Finding; problem: Problem; shown: boolean; firstAt: number; seenAt: number }>();
   readonly #silences: Silence[];
   readonly #confirmSeconds: number;
 
@@ -53,13 +56,12 @@ export class Ledger {
         const finding = this.#finding(id, check, problem, earlier?.finding.since ?? timestamp(now), now);
         const firstAt = earlier?.firstAt ?? now;
         const shown = !problem.probed || earlier?.shown === true || !isWithin(this.#confirmSeconds, now, firstAt);
-        this.#open.set(id, { finding, shown, firstAt, seenAt: now });
+        this.#open.set(id, { finding, problem, shown, firstAt, seenAt: now });
         entries.unconfirmed ||= !shown;
         if (!shown) continue;
         entries.findings.push(finding);
         entries.problems.set(id, problem);
-        const same = earlier?.finding.severity === finding.severity && !earlier.finding.silenced === !finding.silenced;
-        if (!earlier?.shown || !same) entries.changes.push({ kind: 'appeared', finding });
+        if (!earlier?.shown || isNews(earlier.finding, finding)) entries.changes.push({ kind: 'appeared', finding });
       }
     }
 
@@ -67,8 +69,19 @@ export class Ledger {
       if (this.#open.has(id) || !entry.shown) continue;
       // A check that could not look has not seen the fault go.
       const { blind, undecided } = results.find((result) => result.id === entry.finding.check) ?? {};
-      if (blind || (undecided !== undefined && isWithin(DOUBT_SECONDS, now, entry.seenAt))) this.#open.set(id, entry);
-      else entries.changes.push({ kind: 'cleared', finding: entry.finding });
+      if (!blind && (undecided === undefined || !isWithin(DOUBT_SECONDS, now, entry.seenAt))) {
+        entries.changes.push({ kind: 'cleared', finding: entry.finding });
+        continue;
+      }
+      const { check, since } = entry.finding;
+      const finding = {
+        ...this.#finding(id, check, entry.problem, since, now),
+        lastConfirmed: timestamp(entry.seenAt),
+      };
+      this.#open.set(id, { ...entry, finding });
+      entries.findings.push(finding);
+      entries.problems.set(id, entry.problem);
+      if (isNews(entry.finding, finding)) entries.changes.push({ kind: 'appeared', finding });
     }
     return entries;
   }

@@ -55,6 +55,9 @@ export function metricsOf(intervalSeconds: number, cycle?: FinishedCycle): Regis
     ['check', 'severity'],
   );
   for (const { finding, severity } of rootCauses(report.findings)) causes.inc({ check: finding.check, severity });
+  gauge('nodenet_unconfirmed_findings', 'Open findings that are kept because their check errs.').set(
+    report.findings.filter((it) => !it.silenced && it.lastConfirmed !== undefined).length,
+  );
   gauge('nodenet_silenced_findings', 'Open findings that are silenced.').set(
     report.findings.filter((it) => it.silenced).length,
   );

@@ -3,6 +3,7 @@ import { statusOf, verdictOf } from '../../agent/condition.ts';
 import { Ledger } from '../../agent/ledger.ts';
 import { reportText } from '../../agent/render/text.ts';
 import { reportSchema } from '../../agent/report.ts';
+import { metricsOf } from '../../agent/serve/metrics.ts';
 import { toJson } from '../../agent/terminal.ts';
 import { enter, NOW, problem, reportOf } from '../lab/agent.ts';
 
@@ -63,7 +64,11 @@ t.test('across cycles', async (t) => {
     'cleared',
     'appeared 04:03',
   ]);
-  t.same(cycles(new Ledger([], true), fault, blind, fault), ['appeared 04:00', '', '04:00'], 'an error clears nothing');
+  t.same(
+    cycles(new Ledger([], true), fault, blind, blind, blind, blind, fault, blind, []),
+    ['appeared 04:00', ...Array(6).fill('04:00'), 'cleared'],
+    'an error clears nothing',
+  );
   t.same(
     cycles(new Ledger([], true), probed, [], probed, probed),
     ['', '', '', 'appeared 04:02'],
@@ -72,7 +77,7 @@ t.test('across cycles', async (t) => {
   const partial = { undecided: 'one flow hangs on a rate limit' };
   t.same(
     cycles(new Ledger([]), fault, partial, partial, partial),
-    ['appeared 04:00', '', '', 'cleared'],
+    ['appeared 04:00', '04:00', '04:00', 'cleared'],
     'a lasting doubt elsewhere does not hold it for ever',
   );
   t.same(cycles(new Ledger([]), probed), ['appeared 04:00'], 'but not in a single pass');
@@ -81,6 +86,25 @@ t.test('across cycles', async (t) => {
     ['appeared 04:00', 'appeared 04:00'],
     'getting worse is news',
   );
+});
+
+t.test('a finding whose check errs stays in the report, the metrics and the condition, and is marked', async (t) => {
+  const ledger = new Ledger([{ check: 'c.z', reason: 'known', expires: '2026-12-25T04:30:00Z' }]);
+  const effect = problem('e', 'critical', { explainedBy: [{ check: 'a.x' }] });
+  const at = (minute, results) => enter(results, { ledger, now: NOW + minute * 60_000 });
+  const faults = { 'a.x': [problem('s')], 'b.y': [effect], 'c.z': [problem('q', 'warning')] };
+  const [first] = at(0, faults).report.findings;
+  const { report, changes } = at(60, { ...faults, 'a.x': blind, 'c.z': blind });
+  t.equal(report.status, 'critical');
+  t.same(report.findings[0], { ...first, lastConfirmed: '2026-12-25T04:00:00Z' });
+  t.has(report.findings[1], { causedBy: first.id });
+  t.has(report.checks[0], { status: 'error', reason: blind.undecided });
+  t.match(changes, { length: 1, 0: { kind: 'appeared', finding: { check: 'c.z' } } }, 'its silence still expires');
+  t.match(verdictOf(report), { status: 'True', message: /^Not confirmed since 2026-12-25T04:00:00Z.*s is broken/ });
+  const metrics = await metricsOf(30, { report, results: [], gauges: [], finishedAt: 0, seconds: 0 }).metrics();
+  t.match(metrics, 'nodenet_causes{check="a.x",severity="critical"} 1');
+  t.match(metrics, 'nodenet_unconfirmed_findings 2');
+  t.same(at(61, faults).report.findings[0], first, 'the mark goes when the fault is seen again');
 });
 
 t.test('silences', async (t) => {
