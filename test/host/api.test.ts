@@ -1,7 +1,8 @@
 // A real API server cannot be made to throttle, fail or page on demand, so this one is a stand-in on loopback.
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:https';
+import { execa } from 'execa';
 import t from 'tap';
 import * as z from 'zod';
 import { ApiClient } from '../../probes/host/api/client.ts';
@@ -83,6 +84,33 @@ t.test('the token goes to no server that the cluster does not vouch for', async 
   );
   await t.rejects(ping(client), /cannot be reached.*SELF_SIGNED/);
   t.same(seen, []);
+});
+
+t.test('a ca.crt that holds only an intermediate CA vouches for its servers, and for no others', async (t) => {
+  const folder = scratch(t);
+  await selfSigned(folder, 'root');
+  async function issue(name, by) {
+    await execa({ cwd: folder })`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1
+      -subj /CN=${name} -addext subjectAltName=DNS:kubernetes.default.svc -CA ${by}.crt -CAkey ${by}.key
+      -keyout ${name}.key -out ${name}.crt`;
+    return { cert: readFileSync(`${folder}/${name}.crt`), key: readFileSync(`${folder}/${name}.key`) };
+  }
+  await issue('ca', 'root');
+  writeFileSync(`${folder}/token`, 'token');
+  const ask = async (keys) => ping(new ApiClient((await apiServer(t, () => [200, 'hi'], keys)).url, folder));
+  t.equal(await ask(await issue('server', 'ca')), 'hi');
+  await t.rejects(ask(await issue('stranger', 'root')), /cannot be reached.*UNABLE_TO_/);
+});
+
+t.test('a 429 that asks for a short pause is waited out within the call, but not for ever', async (t) => {
+  const times = [];
+  const busy = [429, { message: 'slow down' }, { 'retry-after': '1' }];
+  const brief = await apiServer(t, () => (times.push(performance.now()) > 1 ? [200, 'served'] : busy));
+  const lasting = await apiServer(t, () => busy);
+  const [answer] = await Promise.all([ping(brief.client), t.rejects(ping(lasting.client), /answered 429/)]);
+  t.equal(answer, 'served');
+  t.ok(times[1] - times[0] >= 990, 'the pause is kept');
+  t.equal(lasting.seen.length, 3);
 });
 
 t.test("the ClusterIP gives way to the kubelet's URL, and that to the last known endpoints", async (t) => {

@@ -1,4 +1,6 @@
 import { request } from 'node:https';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createSecureContext } from 'node:tls';
 import * as z from 'zod';
 import { isAddress, withPort } from '../../address.ts';
 import { Absent, codeOf, messageOf } from '../../errors.ts';
@@ -11,12 +13,16 @@ const CONNECT_SECONDS = 3;
 const ANSWER_SECONDS = 8;
 const MAX_BODY_MIB = 32;
 const MAX_ENDPOINTS_TRIED = 2;
+/** A busy server's wish for a pause is met within the call, twice at most, if the pause is no longer than this. */
+const RETRY = { times: 2, seconds: 3 };
 const BACKOFF_SECONDS = { first: 2, most: 120 };
 
 export interface ApiRequest {
   method?: 'GET' | 'POST' | 'PATCH';
   path: string;
   body?: unknown;
+  /** The media type to ask for, where it is not plain JSON. */
+  accept?: string;
   signal?: AbortSignal;
 }
 
@@ -45,6 +51,11 @@ export class ApiRefusal extends Error {
 /** The server may have taken the request on, so it must not be sent elsewhere too. */
 class Unanswered extends Error {}
 
+/** With 429 the server has not acted on the request, so even a write may be sent again. */
+function asksForShortPause(answer: Answer | Unanswered): answer is Answer & { status: 429 } {
+  return 'status' in answer && answer.status === 429 && answer.retryAfter > 0 && answer.retryAfter <= RETRY.seconds;
+}
+
 function parseJson(text: string): unknown {
   try {
     return JSON.parse(text);
@@ -63,17 +74,19 @@ function send(
   server: string,
   token: string,
   ca: string,
-  { method = 'GET', path, body, signal }: ApiRequest,
+  { method = 'GET', path, body, accept = 'application/json', signal }: ApiRequest,
 ): Promise<Answer> {
   const url = new URL(server.replace(/\/$/, '') + path);
   const host = url.hostname.replace(/[[\]]/g, '');
   refuseMetadata(host);
   const type = method === 'PATCH' ? 'application/strategic-merge-patch+json' : 'application/json';
-  const headers = { authorization: `Bearer ${token}`, 'content-type': type, 'user-agent': 'nodenet' };
+  const headers = { authorization: `Bearer ${token}`, accept, 'content-type': type, 'user-agent': 'nodenet' };
   // A control plane's certificate need not list each member's address, but it always has this name.
   const servername = isAddress(host) ? 'kubernetes.default.svc' : host;
+  // Go, and so every other client, trusts an intermediate CA in ca.crt without its root.
+  const trust = { secureContext: createSecureContext({ ca, allowPartialTrustChain: true }) };
   return new Promise((resolve, reject) => {
-    const call = request(url, { method, headers, ca, servername, signal, agent: false }, (response) => {
+    const call = request(url, { method, headers, servername, signal, agent: false, ...trust }, (response) => {
       const head = { status: response.statusCode ?? 0, retryAfter: Number(response.headers['retry-after']) || 0 };
       readAtMost(response, MAX_BODY_MIB).then((body) => resolve({ ...head, body: body.toString() }), reject);
     });
@@ -117,7 +130,11 @@ export class ApiClient {
     const wait = this.#waits.get(resource);
     if (wait && performance.now() < wait.until) throw wait.error;
 
-    const answer = await this.#reach(token.trim(), ca, call);
+    let answer = await this.#reach(token.trim(), ca, call);
+    for (let left = RETRY.times; left > 0 && asksForShortPause(answer); left--) {
+      await sleep(answer.retryAfter * 1000 * (1 + Math.random() / 4), undefined, { signal: call.signal });
+      answer = await this.#reach(token.trim(), ca, call);
+    }
     if (answer instanceof Error) throw this.#backOff(resource, answer, 0);
     if (answer.status === 429 || answer.status >= 500)
       throw this.#backOff(resource, new ApiRefusal(answer), answer.retryAfter);
