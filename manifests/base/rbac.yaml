@@ -16,10 +16,12 @@ metadata:
     app.kubernetes.io/name: nodenet
     app.kubernetes.io/instance: 'nodenet'
 rules:
-  # Its own Node, and one page of nodes an hour to choose peers from.
+  # Its own Node, a list to choose peers from, and those few peers.
   - { apiGroups: [''], resources: [nodes], verbs: [get, list] }
-  # Its own node's pods. RBAC cannot narrow a list to one node.
+  # Its own node's pods, and its peers' probe pods. RBAC cannot narrow a list to one node.
   - { apiGroups: [''], resources: [pods], verbs: [list] }
+  # Why a pod here gets no sandbox, and which Service has an address that pods call with no answer.
+  - { apiGroups: [''], resources: [events, services], verbs: [list] }
   # The NodenetProblem condition.
   - { apiGroups: [''], resources: [nodes/status], verbs: [patch] }
 ---
@@ -61,6 +63,18 @@ rules:
   - { apiGroups: [''], resources: [services], verbs: [list] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: kube-node-lease
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+rules:
+  # A silent peer that still renews its Lease is cut off from this node, and not dead.
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get] }
+---
 # OpenShift admits the pod only if its account may use these constraints. On other clusters this grants nothing.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -89,6 +103,18 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   namespace: kube-system
+  name: nodenet
+  labels:
+    app.kubernetes.io/name: nodenet
+    app.kubernetes.io/instance: 'nodenet'
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodenet }
+subjects:
+  - { kind: ServiceAccount, name: nodenet, namespace: 'nodenet' }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: kube-node-lease
   name: nodenet
   labels:
     app.kubernetes.io/name: nodenet

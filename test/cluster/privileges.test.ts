@@ -149,7 +149,7 @@ t.test('privileges', { skip: needsImage() || needsKubernetesTools('helm'), timeo
     await t.resolves(inAgent(node1, ...(await agents.pod(node1)).spec.containers[0].livenessProbe.exec.command));
     t.same(await conditions(), []);
     const rights = await cluster.kubectl(['auth', 'can-i', '--list', '--as=system:serviceaccount:nodenet:nodenet']);
-    t.notMatch(rights, /^(nodes\/status|events) /m);
+    t.notMatch(rights, /^(nodes\/status|events) .*(create|patch)/m);
   });
 
   await scenario('after helm uninstall, nodenet removes the conditions', async (t) => {

@@ -10,10 +10,12 @@ kind: ClusterRole
 metadata:
   {{- include "nodenet.identity" . | nindent 2 }}
 rules:
-  # Its own Node, and one page of nodes an hour to choose peers from.
+  # Its own Node, a list to choose peers from, and those few peers.
   - { apiGroups: [''], resources: [nodes], verbs: [get, list] }
-  # Its own node's pods. RBAC cannot narrow a list to one node.
+  # Its own node's pods, and its peers' probe pods. RBAC cannot narrow a list to one node.
   - { apiGroups: [''], resources: [pods], verbs: [list] }
+  # Why a pod here gets no sandbox, and which Service has an address that pods call with no answer.
+  - { apiGroups: [''], resources: [events, services], verbs: [list] }
   {{- if $writes }}
   # The NodenetProblem condition.
   - { apiGroups: [''], resources: [nodes/status], verbs: [patch] }
@@ -41,7 +43,16 @@ rules:
   # The DNS Service, which is found by its label.
   - { apiGroups: [''], resources: [services], verbs: [list] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list] }
-{{- range $namespace := list "" "default" "kube-system" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: kube-node-lease
+  {{- include "nodenet.identity" . | nindent 2 }}
+rules:
+  # A silent peer that still renews its Lease is cut off from this node, and not dead.
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get] }
+{{- range $namespace := list "" "default" "kube-system" "kube-node-lease" }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
