@@ -1,4 +1,6 @@
 import type { Dirent, Stats } from 'node:fs';
+import { cutterFor, type FileKindName } from './file-kinds.ts';
+import { bytesOf } from './io/file-name.ts';
 import type { Cycle } from './source.ts';
 
 export type FileKind = 'file' | 'directory' | 'symlink' | 'socket' | 'other';
@@ -20,9 +22,9 @@ export interface FileStatus {
 
 /** Each method gives `undefined` for a path that does not exist. */
 export interface FileSource {
-  /** The whole text goes into snapshots, so a file that can hold a secret needs a method that cuts it down. */
-  text(path: string): Promise<string | undefined>;
-  /** Sorted bytewise. */
+  /** Only the parts that `file-kinds.ts` keeps, on their own lines. Name the kind where a config gives the path. */
+  text(path: string, kind?: FileKindName): Promise<string | undefined>;
+  /** Sorted bytewise. `io/file-name.ts` says how a name that is not UTF-8 is written. */
   directory(path: string): Promise<DirectoryEntry[] | undefined>;
   status(path: string): Promise<FileStatus | undefined>;
 }
@@ -36,10 +38,14 @@ function kindOf(entry: Dirent | Stats): FileKind {
 
 export function fileSource({ disk }: Cycle): FileSource {
   return {
-    text: (path) => disk.text(path),
+    async text(path, kind) {
+      const cut = cutterFor(path, kind);
+      const text = await disk.text(path);
+      return text === undefined ? undefined : cut(text);
+    },
     async directory(path) {
       const entries = (await disk.list(path))?.map((entry) => ({ name: entry.name, kind: kindOf(entry) }));
-      return entries?.sort((a, b) => Buffer.compare(Buffer.from(a.name), Buffer.from(b.name)));
+      return entries?.sort((a, b) => Buffer.compare(bytesOf(a.name), bytesOf(b.name)));
     },
     async status(path) {
       const found = await disk.locate(path);

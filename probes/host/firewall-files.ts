@@ -9,19 +9,29 @@ export interface NumberedLine {
 }
 
 export interface FirewallFileSource {
-  /** A saved ruleset, without blank lines, remarks, and the Service and policy chains that were saved along with it. */
+  /** The lines of a saved ruleset that tell who owns a rule, without comments, variables, and Service and policy chains. */
   savedFirewall(path: string): Promise<NumberedLine[] | undefined>;
 }
 
-const leftOut = /^($|#|(\[\d+:\d+\] )?(:|-A )(KUBE-|cali-))/;
+const OF_KUBERNETES = /^(\[\d+:\d+\] )?(:|-A )(KUBE-|cali-)/;
+const OF_IPTABLES = /^(\[\d+:\d+\]\s*)?([*:]\w|-[AIPN]\s|--(append|insert)\s|COMMIT$)/;
+const OF_NFTABLES = /^(?!(re)?define\s).*\b(include|table|chain|drop|reject)\b/;
+
+/** A `#` inside quotation marks starts no remark. */
+function withoutComments(line: string): string {
+  return line
+    .replace(/(?<=\s(?:--)?comment\s+)("(?:[^"\\]|\\.)*"?|'[^']*'|[^\s;-][^\s;]*)/gs, '"…"')
+    .replace(/("[^"]*")|#.*/gs, '$1')
+    .trim();
+}
 
 export function firewallFileSource(): (cycle: Cycle) => FirewallFileSource {
   return ({ disk }) => ({
     async savedFirewall(path) {
       const lines = (await disk.text(path, MAX_FILE_BYTES))?.split('\n');
       return lines
-        ?.map((line, index) => ({ number: index + 1, text: line.trim() }))
-        .filter(({ text }) => !leftOut.test(text));
+        ?.map((line, index) => ({ number: index + 1, text: OF_KUBERNETES.test(line) ? '' : withoutComments(line) }))
+        .filter(({ text }) => OF_IPTABLES.test(text) || OF_NFTABLES.test(text));
     },
   });
 }

@@ -1,4 +1,4 @@
-import { truncateSync } from 'node:fs';
+import { mkdirSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
 import { execa } from 'execa';
 import t from 'tap';
 import { Disk } from '../../probes/host/io/disk.ts';
@@ -49,4 +49,16 @@ t.test('either end of any file can be read', async (t) => {
   t.equal(String(await disk.head('/huge', 4)), '0123');
   t.equal(String(await disk.tail('/etc/passwd', 4)), 'side');
   t.equal(String(await disk.tail('/etc/passwd', 400)), 'inside');
+});
+
+t.test('a name that is not UTF-8 still opens its file, also after a trip through JSON', async (t) => {
+  const names = ['caf\xe9', 'caf\xe8', 'caf\xc3\xa9', '\xef\xbf\xbd', '\xf0\x9f\x92\x80'];
+  const raw = (path) => Buffer.from(path, 'latin1');
+  mkdirSync(`${root}/odd`);
+  for (const name of names) writeFileSync(raw(`${root}/odd/${name}`), name);
+  symlinkSync(raw('odd/caf\xe9'), `${root}/to-odd`);
+  const listed = JSON.parse(JSON.stringify((await disk.list('/odd')).map(({ name }) => name)));
+  t.same((await Promise.all(listed.map((name) => disk.text(`/odd/${name}`)))).sort(), names.toSorted());
+  t.ok(listed.includes('café'));
+  t.equal(await disk.text('/to-odd'), 'caf\xe9');
 });

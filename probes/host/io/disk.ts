@@ -3,6 +3,7 @@ import { lstat, open, readdir, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf, reasonOf } from '../../errors.ts';
 import { stopwatch, within } from './clock.ts';
+import { bytesOf, nameOf } from './file-name.ts';
 
 const TIMEOUT_SECONDS = 5;
 const MAX_FILE_BYTES = 4 * 2 ** 20;
@@ -33,7 +34,7 @@ export function hasStuckRead(): boolean {
 type Part = 'whole' | 'head' | 'tail';
 
 async function readRegularFile({ real, stats }: Located, maxBytes: number, part: Part): Promise<Buffer> {
-  const file = await open(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+  const file = await open(bytesOf(real), constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
   try {
     if (part !== 'whole') {
       const position = part === 'head' ? 0 : Math.max(0, stats.size - maxBytes);
@@ -52,6 +53,11 @@ async function readRegularFile({ real, stats }: Located, maxBytes: number, part:
   } finally {
     await file.close();
   }
+}
+
+async function entriesOf(folder: string): Promise<Dirent[]> {
+  const entries = await readdir(bytesOf(folder), { withFileTypes: true, encoding: 'buffer' });
+  return entries.map((entry) => Object.assign(entry, { name: nameOf(entry.name) }));
 }
 
 export interface Located {
@@ -97,7 +103,7 @@ export class Disk {
   }
 
   list(path: string): Promise<Dirent[] | undefined> {
-    return this.#attempt(path, ({ real }) => once(`list ${real}`, () => readdir(real, { withFileTypes: true })));
+    return this.#attempt(path, ({ real }) => once(`list ${real}`, () => entriesOf(real)));
   }
 
   #read(path: string, maxBytes: number, part: Part): Promise<Buffer | undefined> {
@@ -128,8 +134,8 @@ export class Disk {
     const step =
       this.#steps.get(real) ??
       once(`stat ${real}`, async () => {
-        const stats = await lstat(real);
-        return stats.isSymbolicLink() ? readlink(real) : stats;
+        const stats = await lstat(bytesOf(real));
+        return stats.isSymbolicLink() ? nameOf(await readlink(bytesOf(real), 'buffer')) : stats;
       });
     this.#steps.set(real, step);
     const found = await step;
