@@ -65,6 +65,16 @@ export const reportSchema = z
       })
       .optional(),
     findings: z.array(finding).describe('Worst first, with each cause ahead of what it explains'),
+    loaded: z
+      .array(
+        z.object({
+          file: z.string(),
+          command: z.string(),
+          removes: z.array(z.object({ owner: z.string(), rules: z.int(), comesBack: z.boolean(), note: z.string() })),
+        }),
+      )
+      .optional()
+      .describe('With --with-rules: how each file was taken to be loaded, and whose rules it removes'),
     flows: z.array(flow).optional().describe('The connections that the node must carry, and how each is known to fare'),
     checks: z.array(z.object({ id: z.string(), status: z.enum(checkStatuses), reason: z.string().optional() })),
   })

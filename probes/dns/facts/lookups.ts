@@ -1,7 +1,7 @@
 import { canonical, isAddress } from '../../address.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact, defineRememberedFact } from '../../facts.ts';
-import type { LookupResult } from '../../host/net/dial.ts';
+import type { LookupResult } from '../../host/net/probe.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { isOwnEnd, MAX_NAMESERVERS } from '../../node/resolv-conf.ts';
 import { clusterDnsAddresses } from '../../node/services/core.ts';
