@@ -65,7 +65,7 @@ export class Kubectl {
     const args = [
       'proxy',
       socketPath ? `--unix-socket=${socketPath}` : '--port=0',
-      '--accept-paths=/pods/[^/]+/proxy/findings$',
+      '--accept-paths=/pods/[^/]+/proxy/(findings|history|settings)$',
     ];
     const proxy = execa('kubectl', [...args, ...this.#flags], { stdin: 'inherit', reject: false });
     try {
