@@ -1,3 +1,4 @@
+import type { PeerSource } from './api/peers.ts';
 import type { ActivitySource } from './activity/source.ts';
 import type { ApiSource } from './api/source.ts';
 import type { CertificateSource } from './certificates.ts';
@@ -18,7 +19,8 @@ import type { ProcessSource } from './processes.ts';
  * Every method is asynchronous, and takes and returns plain JSON with no secret in it, because a snapshot stores each
  * call under its method's name and arguments. Those names and shapes are therefore part of the snapshot format.
  */
-export type Host = ActivitySource &
+export type Host = PeerSource &
+  ActivitySource &
   ApiSource &
   CertificateSource &
   CniFileSource &

@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { activitySource } from './activity/source.ts';
+import { peerSource } from './api/peers.ts';
 import { ApiClient } from './api/client.ts';
 import { apiSource } from './api/source.ts';
 import { certificateSource } from './certificates.ts';
@@ -39,6 +40,7 @@ function bounded(host: Host, signal: AbortSignal): Host {
 export function liveMachine(options: LiveOptions, client = new ApiClient()): Machine {
   // These keep something from one cycle to the next.
   const activity = activitySource();
+  const peer = peerSource(client);
   const api = apiSource(client);
   const network = networkSource();
   const runtime = runtimeSource();
@@ -52,6 +54,7 @@ export function liveMachine(options: LiveOptions, client = new ApiClient()): Mac
       const cycle: Cycle = { options, signal, disk: new Disk(options.hostRoot), ownDisk: new Disk('/') };
       const host: Host = {
         ...activity(cycle),
+        ...peer(cycle),
         ...api(cycle),
         ...certificateSource(cycle),
         ...cniFiles(cycle),

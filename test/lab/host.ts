@@ -82,6 +82,8 @@ const bare = {
       'NodePage',
       'Peers',
       'ProbePod',
+      'Verdict',
+      'Heartbeat',
       'SandboxFailures',
       'ServiceAt',
     ].map((name) => [`api${name}`, noApi]),
