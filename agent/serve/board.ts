@@ -1,5 +1,6 @@
 import { stopwatch } from '../../probes/host/io/clock.ts';
 import { DEADLINE_SECONDS } from '../cycle.ts';
+import { History } from '../history/history.ts';
 import type { Report } from '../report.ts';
 import { type FinishedCycle, metricsOf } from './metrics.ts';
 
@@ -7,6 +8,7 @@ const STUCK_AFTER_STALE_PERIODS = 3;
 
 /** The last finished cycle, which is all that HTTP answers from. */
 export class Board {
+  readonly history = new History();
   readonly #interval: number;
   readonly #startAge: typeof stopwatch;
   #age: () => number;

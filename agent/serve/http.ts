@@ -3,6 +3,7 @@ import type { Endpoint } from '../flags.ts';
 import type { Options } from '../options.ts';
 import type { Board } from './board.ts';
 import { readKeyPair, readToken } from './credentials.ts';
+import { Gate } from './gate.ts';
 import { listen, type Listener } from './listener.ts';
 import type { Log } from './log.ts';
 import { buildApp } from './routes.ts';
@@ -16,9 +17,10 @@ export async function startHttp(options: Options, board: Board, log: Log): Promi
 
   const app = buildApp(board, () => token);
   await app.ready();
+  const gate = new Gate((request, response) => app.routing(request, response));
   const listeners: Listener[] = [];
   const add = async (endpoint: Endpoint): Promise<void> => {
-    const listener = await listen(endpoint, (request, response) => app.routing(request, response), pair);
+    const listener = await listen(endpoint, gate, pair);
     listeners.push(listener);
     log.write.info({ url: listener.url }, 'listening');
   };

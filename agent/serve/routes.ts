@@ -4,14 +4,17 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { BadInput } from '../../probes/errors.ts';
 import { severities } from '../../probes/finding.ts';
 import { checks } from '../../probes/registry.ts';
+import { duration } from '../flags.ts';
 import { checkPage, contentSecurityPolicy, reportPage } from '../render/page.ts';
 import type { Report } from '../report.ts';
 import { selection } from '../selection.ts';
 import { toJson } from '../terminal.ts';
 import type { Board } from './board.ts';
+import { HEALTH_ROUTES } from './gate.ts';
 import { metricsType } from './metrics.ts';
 
-const openRoutes = ['/healthz', '/readyz'];
+/** A check's page is the manual's and says nothing of this node. Alerts link to it, and a browser sends no token. */
+const openRoutes = [...HEALTH_ROUTES, '/checks/:id'];
 const NOT_READY = 'the first cycle has not finished yet';
 const HTML = 'text/html; charset=utf-8';
 
@@ -72,7 +75,9 @@ export function buildApp(board: Board, token: () => string | undefined): Fastify
       refuse(reply.header('www-authenticate', 'Bearer'), 401, 'send the token as a Bearer token or in X-Nodenet-Token');
     } else done();
   });
-  app.setNotFoundHandler((_, reply) => refuse(reply, 404, 'try /, /findings, /metrics, /healthz or /readyz'));
+  app.setNotFoundHandler((_, reply) =>
+    refuse(reply, 404, 'try /, /findings, /history, /settings, /metrics, /healthz or /readyz'),
+  );
   app.setErrorHandler((error, _, reply) =>
     error instanceof BadInput ? refuse(reply, 400, error.message) : refuse(reply, 500, 'internal error'),
   );
@@ -83,8 +88,19 @@ export function buildApp(board: Board, token: () => string | undefined): Fastify
   app.get<{ Querystring: Query }>('/findings', ({ query }, reply) =>
     board.report ? json(reply, 200, filtered(board.report, query)) : refuse(reply, 503, NOT_READY),
   );
+  app.get<{ Querystring: Query }>('/history', ({ query }, reply) => {
+    const since = duration.optional().safeParse(query.since);
+    if (!since.success) throw new BadInput('since must be a duration from 100ms to 24h, such as 1h');
+    const view = board.history.view(since.data);
+    return view ? json(reply, 200, view) : refuse(reply, 503, NOT_READY);
+  });
+  app.get('/settings', (_, reply) =>
+    board.history.settings ? json(reply, 200, board.history.settings) : refuse(reply, 503, NOT_READY),
+  );
   app.get('/', (_, reply) =>
-    board.report ? reply.type(HTML).send(reportPage(board.report)) : refuse(reply, 503, NOT_READY),
+    board.report
+      ? reply.type(HTML).send(reportPage(board.report, board.history.view()))
+      : refuse(reply, 503, NOT_READY),
   );
   app.get<{ Params: { id: string } }>('/checks/:id', ({ params }, reply) => {
     const check = checks.find(({ id }) => id === params.id);

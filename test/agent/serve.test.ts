@@ -95,14 +95,23 @@ t.test('a cause and what it sets off are one cause in the metrics', async (t) =>
   t.same(text.match(/^nodenet_causes.*/gm), ['nodenet_causes{check="cni.calico-nodename",severity="critical"} 1']);
 });
 
-t.test('the token guards all but the health routes, and may rotate', async (t) => {
+t.test('the token guards all but the health routes and the manual, and may rotate', async (t) => {
   const file = `${scratch(t)}/token`;
   writeFileSync(file, 'first\r\n');
   const { url, logged } = await startAgent(t, [...replay, '--token-file', file]);
   await ready(url);
-  for (const path of ['/findings', '/metrics', '/', '/checks/x', '/healthz/../findings'])
+  for (const path of [
+    '/findings',
+    '/metrics',
+    '/',
+    '/history',
+    '/settings',
+    '/checks/x/../../findings',
+    '/healthz/../findings',
+  ])
     t.equal(await statusOf(url + path), 401, path);
   t.equal(await statusOf(`${url}/healthz`), 200);
+  t.equal(await statusOf(`${url}/checks/firewall.blocked-flow`), 200, "an alert's link opens");
   t.equal(await statusOf(`${url}/findings`, { authorization: 'Bearer wrong' }), 401);
   t.equal(await statusOf(`${url}/findings`, { authorization: 'Bearer first' }), 200);
   t.equal(await statusOf(`${url}/findings`, { 'x-nodenet-token': 'first' }), 200);
@@ -156,6 +165,9 @@ t.test('slow, many and malformed clients do not shut others out', async (t) => {
       socket.once('data', (data) => resolve(`${data}`)).once('close', () => resolve('closed'));
     });
   const closed = (sockets) => sockets.filter((socket) => socket.destroyed).length;
+
+  const halfClosed = connect(new URL(url).port, '127.0.0.1').end(REQUEST.repeat(3));
+  t.equal((await halfClosed.toArray()).join('').match(/HTTP\/1.1 200/g)?.length, 3, 'a few requests may be pipelined');
 
   // As Prometheus does, it keeps its connection between requests.
   const scraper = await send(REQUEST);
