@@ -16,7 +16,7 @@ export interface ResolvConf {
 
 /** Reads as the kubelet does: by words, so CRLF does no harm, and a byte order mark hides the first line. */
 async function readResolvConf(host: Host, path: string): Promise<ResolvConf | undefined> {
-  const lines = (await host.text(path))?.split('\n').map((line) => line.match(/\P{White_Space}+/gu) ?? []);
+  const lines = (await host.text(path, 'resolver'))?.split('\n').map((line) => line.match(/\P{White_Space}+/gu) ?? []);
   if (!lines) return undefined;
   return {
     path,
