@@ -64,10 +64,7 @@ export const staleConfig = defineCheck({
     'stat /var/lib/calico/nodename: no such file or directory',
     'stat /var/lib/calico/nodename: no such file or directory: check that the calico/node container is running and has mounted /var/lib/calico/',
     'check that the calico/node container is running and has mounted /var/lib/calico/',
-    'error getting ClusterInformation',
     'unable to connect to Cilium daemon',
-    'failed to setup network for sandbox',
-    'ContainerCreating',
   ],
   async run(facts) {
     const choice = await facts.get(configChoice);

@@ -12,7 +12,7 @@ export const MTU_FILE = '/var/lib/calico/mtu';
 // Each of the next three is `Absent` unless Calico is in use, and `undefined` where its file does not exist.
 
 export const calicoNodenameFile = defineFact(async (host, facts) =>
-  host.text(nodenameFileOf((await configOf(facts, 'Calico')).plugin)),
+  host.text(nodenameFileOf((await configOf(facts, 'Calico')).plugin), 'oneValue'),
 );
 
 export const calicoMtuFile = defineFact(async (host, facts) => {

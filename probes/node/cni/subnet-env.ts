@@ -51,6 +51,6 @@ export const subnetEnv = defineFact(async (host, facts): Promise<SubnetEnv | und
   const usesPodCidr = plugin?.ipam?.rangeSets.flat().some(({ subnet }) => !isCidr(subnet));
   if (plugin && !plugin.flannel && !usesPodCidr) return undefined;
   const path = subnetFileOf(plugin ?? { type: 'flannel' });
-  const text = await host.text(path);
+  const text = await host.text(path, 'flannelSubnet');
   return text === undefined ? undefined : parseSubnetEnv(path, text);
 });

@@ -21,7 +21,9 @@ async function isEnabled(host: Host, unit: string): Promise<boolean> {
 
 /** The first line that matches, with comments left out. */
 async function lineIn(host: Host, path: string, pattern: RegExp): Promise<Evidence | undefined> {
-  const lines = ((await host.text(path)) ?? '').split('\n').map((line) => line.replace(/#.*/s, '').trim());
+  const lines = ((await host.text(path, 'firewallService')) ?? '')
+    .split('\n')
+    .map((line) => line.replace(/#.*/s, '').trim());
   const index = lines.findIndex((line) => pattern.test(line));
   return index < 0 ? undefined : { source: `${path}:${index + 1}`, text: lines[index] ?? '' };
 }
