@@ -1,9 +1,22 @@
-import { familyOf } from '../address.ts';
+import {
+  addressAt,
+  addressOf,
+  bitsOf,
+  contains,
+  familyOf,
+  isAddress,
+  isCidr,
+  isLoopback,
+  prefixOf,
+} from '../address.ts';
 import type { Model } from '../packet/model.ts';
-import { ruleLabel } from '../packet/rule.ts';
-import type { Choices, Judgement, Topology } from './flow.ts';
+import { type Rule, ruleLabel } from '../packet/rule.ts';
+import type { Choices, Flow, Judgement, Topology } from './flow.ts';
+import { follow } from './follow.ts';
 import { judge } from './judge.ts';
-import { limitedOpening } from './reachable-rules.ts';
+import { admittingRules } from './reachable-rules.ts';
+
+const MAX_SOURCES = 64;
 
 const undecided = (judgement: Judgement, unknown: string): Judgement => ({
   ...judgement,
@@ -12,12 +25,41 @@ const undecided = (judgement: Judgement, unknown: string): Judgement => ({
   failures: [],
 });
 
+/** The addresses that a rule names in any way: alone, as a network, or in a list or a range. */
+const addressesIn = ({ text }: Rule): string[] =>
+  (text.match(/[\da-f]*[.:][\da-f.:]+(\/\d+)?/g) ?? []).filter((it) => isAddress(it) || isCidr(it));
+
+/** Returns a rule that lets some other machine reach the flow's port. Each source that a rule names is traced. */
+async function limitedOpening(model: Model, topology: Topology, flow: Flow): Promise<Rule | undefined> {
+  const family = familyOf(flow.to.address);
+  const reached = await admittingRules(model, family);
+  const { subnets, clusterRanges } = topology.network;
+  const isMachine = (range: string): boolean =>
+    familyOf(range) === family &&
+    !isLoopback(addressOf(range)) &&
+    ![...subnets, ...clusterRanges, flow.to.address].some((other) => contains(other, range));
+  const sources = reached.flatMap(({ rule }) =>
+    addressesIn(rule)
+      .filter(isMachine)
+      .map((range) => ({ rule, address: addressAt(range, prefixOf(range) < bitsOf(family) ? 1 : 0) })),
+  );
+  for (const { rule, address } of sources.slice(0, MAX_SOURCES)) {
+    const { status } = await follow(model, topology, { ...flow, from: { ...flow.from, address } });
+    if (status === 'passes') return rule;
+  }
+  // A set may be too large to try.
+  return reached.find(
+    ({ rule, selector: { dport = flow.port } }) =>
+      rule.target === 'ACCEPT' && rule.sets.length > 0 && dport === flow.port,
+  )?.rule;
+}
+
 /** A port may be closed to a machine picked at random and still open to the one that matters. */
-async function doubtGuess(model: Model, judgement: Judgement): Promise<Judgement> {
-  const { from, to, port, anySource } = judgement.flow;
+async function doubtGuess(model: Model, topology: Topology, judgement: Judgement): Promise<Judgement> {
+  const { from, anySource } = judgement.flow;
   if (!anySource || !judgement.failures.some(({ cause }) => cause.kind === 'rule' || cause.kind === 'policy'))
     return judgement;
-  const rule = await limitedOpening(model, familyOf(to.address), port);
+  const rule = await limitedOpening(model, topology, judgement.flow);
   if (!rule) return judgement;
   return undecided(
     judgement,
@@ -38,6 +80,6 @@ export async function confirm(
     first.failures.some((failure) => failure.cause.subject === cause.subject),
   );
   return failures.length > 0
-    ? doubtGuess(fresh, { ...second, failures })
+    ? doubtGuess(fresh, topology, { ...second, failures })
     : undecided(second, 'the rules changed while they were read');
 }

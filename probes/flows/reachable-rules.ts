@@ -44,14 +44,9 @@ export async function loopbackRedirects(model: Model, family: Family): Promise<R
   });
 }
 
-/** A rule that opens one of the node's ports to some sources only. */
-export async function limitedOpening(
-  model: Model,
-  family: Family,
-  port: number | undefined,
-): Promise<Rule | undefined> {
-  return (await reachable(model, family, 'input', 'filter')).find(
-    ({ rule, selector }) =>
-      rule.target === 'ACCEPT' && selector.dport === port && (rule.selector.src !== undefined || rule.sets.length > 0),
-  )?.rule;
+/** The rules on the way into the node that accept a packet, or send it on to others. */
+export async function admittingRules(model: Model, family: Family): Promise<Reached[]> {
+  return (await reachable(model, family, 'input', 'filter')).filter(({ rule }) =>
+    ['ACCEPT', 'JUMP', 'GOTO', 'VMAP', 'RETURN'].includes(rule.target ?? ''),
+  );
 }

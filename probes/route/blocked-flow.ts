@@ -4,7 +4,9 @@ import type { Facts } from '../facts.ts';
 import type { Cause, Problem } from '../finding.ts';
 import type { Blockage } from '../flows/flow.ts';
 import { addressEvidence, describeBlockage } from '../flows/impact.ts';
+import { lostLocalDelivery } from '../flows/remedy/local-delivery.ts';
 import { diagnose, type Diagnosis, type Stuck } from '../flows/remedy/routes.ts';
+import { surroundings } from '../flows/surroundings.ts';
 import { blockagesOf, tracedFlows } from '../flows/traced.ts';
 import { type PodNetwork, podNetwork } from '../node/pods/network.ts';
 import { podRanges } from '../node/pods/ranges.ts';
@@ -26,11 +28,13 @@ function stuckOf({ pods, remotes }: PodNetwork, { cause, failures: [failure] }: 
   };
 }
 
+const NO_WAY_OUT = "Unless pods are kept from the outside on purpose, give their packets the node's default route.";
+
 const peerRouteChecks = ['route.flannel-peers', 'cni.calico-bgp', 'cni.calico-tunnel', 'cni.flannel-subnet'];
 
 async function causesOf(facts: Facts, dst: string): Promise<Cause[]> {
   const range = (await facts.get(podRanges)).find((it) => contains(it, dst));
-  if (range === undefined) return [];
+  if (range === undefined) return familyOf(dst) === 'ipv6' ? [{ check: 'sysctl.accept-ra' }] : [];
   const local = (await facts.get(podNetwork)).subnets.some((subnet) => contains(subnet, dst));
   const checks = local ? ['cni.bridge-subnet'] : peerRouteChecks;
   return [...checks.map((check) => ({ check })), { check: 'route.pod-overlap', subject: range }];
@@ -42,20 +46,30 @@ export const blockedFlow = defineCheck({
   about:
     'This check reports the traced flows that routing ends: there is no route; a blackhole, unreachable or ' +
     'prohibit route or rule takes them; or they leave by an interface that does not lead to their destination, as ' +
-    "when a VPN's table captures the pod subnet. A command is offered only if the lookup succeeds with it applied.",
+    "when a VPN's table captures the pod subnet. A command is offered only if the lookup succeeds with it applied. " +
+    'It also reports a node that does not accept packets for its own address, as when the `lookup local` rule is gone.',
   quietOn: [
     "Calico's blackhole route for its own block, and its routes to addresses lent from another node's",
     'a pod with an AWS security group of its own',
     "routing rules and tables that the node's flows do not meet",
+    'the `lookup local` rule at another priority, as Cilium and GKE have it',
     'pod subnets that the cloud routes, behind the default route',
   ],
   symptoms: ['connect: network is unreachable', 'connect: invalid argument', 'connect: permission denied'],
   async run(facts) {
+    const families = await facts.get(surroundings);
+    const deaf = (await Promise.all(families.map((around) => lostLocalDelivery(facts, around)))).flat();
+    // Whatever else the flows meet follows from that.
+    if (deaf.length > 0) return deaf;
+
     const traced = await facts.get(tracedFlows);
     const found = new Map<string, { diagnosis: Diagnosis; blockages: Blockage[] }>();
     for (const blockage of [...blockagesOf(traced, 'route'), ...blockagesOf(traced, 'wrong-interface')]) {
       const diagnosis = await diagnose(facts, stuckOf(await facts.get(podNetwork), blockage), blockage.cause);
       const known = found.get(diagnosis.subject);
+      // A command for the one address that stands for the outside would fix nothing.
+      if (blockage.failures[0]?.flow.to.anywhere && blockage.failures[0].leg === 'request')
+        diagnosis.remedy = known?.diagnosis.remedy ?? { text: NO_WAY_OUT };
       const commands = [
         ...new Set([...(known?.diagnosis.remedy.commands ?? []), ...(diagnosis.remedy.commands ?? [])]),
       ];

@@ -1,5 +1,7 @@
 import type { Area } from '../check.ts';
+import { acceptRa } from './accept-ra.ts';
 import { bridgeNetfilter } from './bridge-netfilter.ts';
+import { disableIpv6 } from './disable-ipv6.ts';
 import { ephemeralPorts } from './ephemeral-ports.ts';
 import { reversePathDrops } from './facts/pod-traffic.ts';
 import { ipForward } from './ip-forward.ts';
@@ -9,7 +11,7 @@ import { routeLocalnet } from './route-localnet.ts';
 import { rpFilter } from './rp-filter.ts';
 
 export const sysctl: Area = {
-  checks: [ipForward, bridgeNetfilter, routeLocalnet, rpFilter, ephemeralPorts, nextBoot],
+  checks: [ipForward, bridgeNetfilter, routeLocalnet, rpFilter, disableIpv6, acceptRa, ephemeralPorts, nextBoot],
   counters: [reversePathDrops],
   outlines: [liveOutline, bootOutline],
 };

@@ -1,12 +1,14 @@
 import { defineCheck } from '../check.ts';
+import { recordedOr } from '../errors.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import { describeBlockage } from '../flows/impact.ts';
 import { tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
+import { packetModel } from '../node/packet-model.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { advise, type Change } from '../node/sysctl/change.ts';
-import { deviceOf, forwardingPaths, interfacePath } from '../node/sysctl/key.ts';
+import { deviceOf, forwardingPaths, interfacePath, ipv6Path } from '../node/sysctl/key.ts';
 import { liveSysctls } from '../node/sysctl/live.ts';
 import { sysctlName } from '../packet/trace/branch.ts';
 import { type Forwarding, podForwarding } from './facts/pod-traffic.ts';
@@ -15,15 +17,19 @@ import { failuresBy } from './failures.ts';
 // IPv4 asks the interface that a packet arrives on. IPv6 asks `all`, and since Linux 6.17 also this switch.
 const switchOf = {
   ipv4: (device: string): string => interfacePath(device, 'forwarding'),
-  ipv6: (device: string): string => `net/ipv6/conf/${device}/force_forwarding`,
+  ipv6: (device: string): string => ipv6Path(device, 'force_forwarding'),
 };
 
-/** A router ignores router advertisements, so turning IPv6 forwarding on would cost such a node its default route. */
-async function keepAdvertisedRoute(facts: Facts, { family, defaultRoute }: Forwarding): Promise<Change[]> {
-  const device = family === 'ipv6' && defaultRoute?.protocol === 'ra' ? defaultRoute.hops[0]?.device : undefined;
-  const path = `net/ipv6/conf/${device ?? ''}/accept_ra`;
-  if (device === undefined || (await (await facts.get(liveSysctls))(path)) !== '1') return [];
-  return [{ path, live: '1', needed: '2', why: 'with forwarding on, the default route would otherwise be dropped' }];
+/** A router ignores router advertisements, so turning IPv6 forwarding on would cost each such link its routes. */
+async function keepAdvertisedRoutes(facts: Facts, { family }: Forwarding): Promise<Change[]> {
+  if (family === 'ipv4') return [];
+  const [live, routes] = await Promise.all([facts.get(liveSysctls), (await facts.get(packetModel)).routes(family)]);
+  const hops = routes.filter(({ protocol }) => protocol === 'ra').flatMap((route) => route.hops);
+  const why = 'with forwarding on, the routes that a router advertises would otherwise be dropped';
+  const changes = [...new Set(hops.flatMap(({ device }) => device ?? []))]
+    .map((device) => ipv6Path(device, 'accept_ra'))
+    .map(async (path) => ({ path, live: await recordedOr(live(path), undefined), needed: '2', why }));
+  return (await Promise.all(changes)).filter((change) => change.live === '1');
 }
 
 async function judge(facts: Facts, forwarding: Forwarding): Promise<Problem[]> {
@@ -44,7 +50,7 @@ async function judge(facts: Facts, forwarding: Forwarding): Promise<Problem[]> {
   const newLinksOff = !globallyOff && (await live(switchOf.ipv4('default'))) === '0';
   const paths = globallyOff ? [main] : [...off, ...(newLinksOff ? ['default'] : [])].map(switchOf.ipv4);
   const changes = paths.map((path): Change => ({ path, live: '0', needed: '1', why }));
-  const { evidence, remedy } = await advise(facts, [...(await keepAdvertisedRoute(facts, forwarding)), ...changes]);
+  const { evidence, remedy } = await advise(facts, [...(await keepAdvertisedRoutes(facts, forwarding)), ...changes]);
 
   const { bridge, pods } = await facts.get(podNetwork);
   const { harm, ...traced } = describeBlockage([...stopped.values()].flat());
@@ -61,7 +67,9 @@ async function judge(facts: Facts, forwarding: Forwarding): Promise<Problem[]> {
         `${family === 'ipv4' ? 'IP' : 'IPv6'} forwarding is off${where}, which stops ` +
         (stopped.size > 0 ? harm : 'pods from reaching anything beyond the node'),
       impact: ["pods' connections to Services, other nodes and the outside time out"],
-      ...(stopped.size > 0 && traced),
+      // Nobody closes egress on purpose in this way.
+      ...(stopped.size > 0 && { ...traced, severity: traced.severity === 'info' ? 'warning' : traced.severity }),
+      explainedBy: family === 'ipv6' ? [{ check: 'sysctl.disable-ipv6' }] : [],
       evidence,
       remedy: { ...remedy, text: 'Turn it on, and correct the hardening role or tool that turned it off.' },
     },

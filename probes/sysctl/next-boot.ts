@@ -13,10 +13,19 @@ import { metNeeds, type Need, nodeInstallers } from './facts/needs.ts';
 const runningOf = async (facts: Facts, programs: string[]): Promise<string | undefined> =>
   (await facts.get(processes)).find(({ program }) => programs.includes(program))?.program;
 
+function impactOf(spoiled: boolean, setter: string | undefined): string {
+  if (setter === undefined)
+    return `pods' connections ${spoiled ? 'will fail after a reboot or sysctl --system' : 'may fail after a reboot'}`;
+  return spoiled
+    ? `a reboot does no harm, but after sysctl --system pods' connections fail until ${setter} sets it again`
+    : `none while ${setter} sets it`;
+}
+
 async function atRisk(facts: Facts, need: Need, winner: Assignment | undefined): Promise<Problem[]> {
-  const { path, needed, byDefault, setBy } = need;
-  const setter = await runningOf(facts, setBy);
-  if (winner ? gives(winner, needed) : byDefault || setter !== undefined) return [];
+  const { path, needed, byDefault, setBy, plugin } = need;
+  const program = await runningOf(facts, setBy);
+  if (winner ? gives(winner, needed) : byDefault || program !== undefined) return [];
+  const setter = program ?? (plugin && `the ${plugin} plugin`);
   const name = sysctlName(path);
   return [
     {
@@ -25,9 +34,7 @@ async function atRisk(facts: Facts, need: Need, winner: Assignment | undefined):
       summary: winner
         ? `${placeOf(winner)} will undo ${name} = ${needed} at the next boot${setter ? `, until ${setter} sets it again` : ''}`
         : `No file sets ${name} = ${needed} at boot`,
-      impact: [
-        `pods' connections ${winner ? 'will fail after a reboot or sysctl --system' : 'may fail after a reboot'}`,
-      ],
+      impact: [impactOf(winner !== undefined, setter)],
       evidence: [liveEvidence({ ...need, live: needed }), ...(await atBoot(facts, path)).evidence],
       remedy: {
         text: winner
@@ -64,7 +71,7 @@ export const nextBoot = defineCheck({
   about:
     'A node works for months on a value that was set by hand or by a daemon, while a hardening file waits to undo it. ' +
     'The check merges the sysctl.d folders as systemd does, or as `sysctl --system` does without systemd, and names ' +
-    'the line that wins. A harmful line is a warning. It is info when no file sets the value, or a running program sets it again.',
+    'the line that wins. A harmful line is a warning. It is info when no file sets the value, or a running program or the bridge or ptp plugin sets it again.',
   quietOn: [
     'A 0 that a later file overrides',
     'A file that one of the same name in `/etc` masks',

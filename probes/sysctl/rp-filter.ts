@@ -1,11 +1,11 @@
 import { defineCheck, partly } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import type { Failure } from '../flows/flow.ts';
+import { type Failure, isOptional } from '../flows/flow.ts';
 import { describeBlockage } from '../flows/impact.ts';
 import { tracedFlows } from '../flows/traced.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { advise, atBoot, type Change, persist } from '../node/sysctl/change.ts';
+import { advise, atBoot, type Change, override } from '../node/sysctl/change.ts';
 import { interfacePath } from '../node/sysctl/key.ts';
 import { liveSysctls } from '../node/sysctl/live.ts';
 import { sysctlName } from '../packet/trace/branch.ts';
@@ -92,7 +92,7 @@ async function onCilium(facts: Facts): Promise<Problem[]> {
       remedy: {
         text: "Turn it off for Cilium's links. systemd applies sysctl.d to each new link, so the next pods need the file.",
         commands: [...all.remedy.commands, `for file in ${files}; do echo 0 >"$file"; done`],
-        persist: [...all.remedy.persist, ...patterns.flatMap((pattern) => persist(pattern, '0', undefined))],
+        persist: [...all.remedy.persist, ...patterns.map((pattern) => override(pattern, '0'))],
       },
     },
   ];
@@ -123,9 +123,9 @@ export const rpFilter = defineCheck({
       ([path, failures]) => path !== pathFor('all') || failures.some((it) => !byPath.has(pathFor(arrivalOf(it)))),
     );
     // The same step of the kernel drops these, and no setting is the cure.
-    const clashes = [...failuresBy(traced, /\/accept_local$/).keys()].map(
-      (path) => `${sysctlName(path)} stops a flow whose source is one of this node's own addresses`,
-    );
+    const clashes = [...failuresBy(traced, /\/accept_local$/)]
+      .filter(([, failures]) => !failures.every(({ flow }) => isOptional(flow)))
+      .map(([path]) => `${sysctlName(path)} stops a flow whose source is one of this node's own addresses`);
     return partly(await Promise.all(stopped.map(([path, failures]) => droppedFlows(facts, path, failures))), clashes);
   },
 });

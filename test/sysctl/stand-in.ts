@@ -19,7 +19,14 @@ export const noBridge = { bridge: undefined, bridgeName: undefined };
 
 /** For `judgeNode`: a healthy flannel node on which no flow could be traced, but for what is laid over it. */
 export function flannelNode({ sysctls = {}, network = {}, routes = [uplink], files, given = [], ...host } = {}) {
-  const usual = { cni: 'flannel', dataplane: 'netfilter', subnets: ['10.244.1.0/24'], pods: [], remotes: [] };
+  const usual = {
+    cni: 'flannel',
+    dataplane: 'netfilter',
+    subnets: ['10.244.1.0/24'],
+    pods: [],
+    remotes: [],
+    plugins: [],
+  };
   return {
     files,
     host: { sysctl: (path) => ({ ...healthy, ...sysctls })[path], links: [cni0, link('eth0'), link('eth1')], ...host },

@@ -35,9 +35,8 @@ async function podLabelled(facts: Facts, around: Surroundings, label: string): P
 
 async function usesKonnectivity(facts: Facts): Promise<boolean> {
   if (withKonnectivity.includes((await facts.get(distribution)).name)) return true;
-  // AKS has no files of its own, but labels its nodes.
-  const flags = (await facts.get(kubeletSettings)).process?.flags ?? [];
-  return flags.some(([name, value]) => name === 'node-labels' && value.includes('kubernetes.azure.com/cluster='));
+  // AKS has no files of its own, but its API servers have a domain of their own.
+  return /\.azmk8s\.io(:|\/|$)/.test((await facts.get(kubeletSettings)).server ?? '');
 }
 
 async function kubeletCallers(host: Host, facts: Facts, around: Surroundings, port: number): Promise<End[]> {

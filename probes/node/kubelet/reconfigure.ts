@@ -39,6 +39,6 @@ export async function reconfigure(facts: Facts, name: Name, value: string | stri
   const saved = '.before-nodenet';
   const removeOld = `/^${key}:/,/^[^ #-]/{/^${key}:/d;/^[ -]/d}`;
   // The grep keeps the edit off a file that is JSON despite its name.
-  const edit = sh`grep -q '^kind:' ${file} && sed -i${saved} -e ${`$a ${line}`} -e ${removeOld} ${file}`;
+  const edit = sh`grep -q '^kind:' ${file} && sed -i${saved} -e ${`$a ${line.replaceAll('\\', '\\\\')}`} -e ${removeOld} ${file}`;
   return { text, commands: [edit, restartKubelet], undo: [sh`mv ${file + saved} ${file}`, restartKubelet] };
 }

@@ -33,7 +33,7 @@ function parse(line: Line): Assignment[] {
 
 /** What the kernel makes of a value: it reads a number up to the first blank, and refuses anything else. */
 export function numberIn(value = ''): number | undefined {
-  const digits = /^(-?\d+|0x[\da-f]+)(?:[ \t]|$)/i.exec(value)?.[1];
+  const digits = /^(-?\d+|0x[\da-f]+)(?:[ \t\r]|$)/i.exec(value)?.[1];
   return digits === undefined ? undefined : Number(digits);
 }
 
@@ -53,13 +53,10 @@ function systemdOrder(assignments: Assignment[]): Assignment[] {
 
 /** What sysctl.d sets at boot: by systemd's rules where it is installed, else by those of `sysctl --system`. */
 export const bootSysctls = defineFact(async (host): Promise<BootSysctls> => {
+  const systemd = await firstExisting(host, systemdSysctl);
   const read = async (paths: string[]): Promise<Assignment[]> =>
-    (await Promise.all(paths.map((path) => linesOf(host, path)))).flat().flatMap(parse);
-  const [fromFolders, fromConf, systemd] = await Promise.all([
-    dropIns(host, 'sysctl.d').then(read),
-    read([SYSCTL_CONF]),
-    firstExisting(host, systemdSysctl),
-  ]);
+    (await Promise.all(paths.map((path) => linesOf(host, path, Boolean(systemd))))).flat().flatMap(parse);
+  const [fromFolders, fromConf] = await Promise.all([dropIns(host, 'sysctl.d').then(read), read([SYSCTL_CONF])]);
   const applied = systemd ? systemdOrder(fromFolders) : [...fromFolders, ...fromConf];
   const explicit = new Set(applied.map(({ path }) => path));
   const writes = ({ path }: Assignment, target: string): boolean =>

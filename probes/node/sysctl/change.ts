@@ -34,12 +34,21 @@ export const placeOf = ({ file, line }: Line): string => `${file}:${line}`;
 export const gives = ({ value }: Assignment, needed: string): boolean =>
   /^\d+$/.test(needed) ? numberIn(value) === Number(needed) : value === needed;
 
+/** An interface's name may hold `=`, `[` or `\`, which sysctl and its files would take for syntax. */
+const isKey = (path: string): boolean => /^[\w@+./-]+$/.test(path);
+
+/** Adds a line that has the last word at boot. `pattern` may be a glob. */
+export const override = (pattern: string, needed: string): string =>
+  sh`echo ${`${sysctlName(pattern)} = ${needed}`} >> ${OVERRIDES}`;
+
 /** A line of the operator's is corrected. A vendor's would be undone by an upgrade, and a glob sets more than this key. */
 export function persist(path: string, needed: string, winner: Assignment | undefined): string[] {
   if (winner && gives(winner, needed)) return [];
   const plain = winner && !isGlob(winner.path) ? winner : undefined;
-  if (plain?.file.startsWith('/etc/')) return [sh`sed -i ${`${plain.line}s/=.*/= ${needed}/`} ${plain.file}`];
-  return [sh`echo ${`${sysctlName(plain?.path ?? path)} = ${needed}`} >> ${OVERRIDES}`];
+  if (plain?.file.startsWith('/etc/') && !plain.loneCr)
+    return [sh`sed -i ${`${plain.line}s/=.*/= ${needed}/`} ${plain.file}`];
+  if (!isKey(plain?.path ?? path)) return [];
+  return [override(plain?.path ?? path, needed)];
 }
 
 /** What the files say about a sysctl. That they cannot be read must not hide a fault that is live. */
@@ -64,7 +73,11 @@ export function liveEvidence({ path, live, needed, why }: Change): Evidence {
   return { source: `/proc/sys/${path}`, text: `${sysctlName(path)} ${now}; needed: ${needed}, because ${why}` };
 }
 
-const write = (path: string, value: string): string => sh`sysctl -w ${`${sysctlName(path)}=${value}`}`;
+/** Older releases of sysctl refuse an empty value. */
+const write = (path: string, value: string): string =>
+  isKey(path) && value !== ''
+    ? sh`sysctl -w ${`${sysctlName(path)}=${value}`}`
+    : sh`echo ${value} > ${`/proc/sys/${path}`}`;
 
 /** What every sysctl finding gives: the live value, the needed one, why, the line that sets it at boot, and the fix. */
 export async function advise(facts: Facts, changes: Change[]): Promise<Advice> {

@@ -8,6 +8,8 @@ export function pathOf(key: string): string {
 
 export const interfacePath = (device: string, setting: string): string => `net/ipv4/conf/${device}/${setting}`;
 
+export const ipv6Path = (device: string, setting: string): string => `net/ipv6/conf/${device}/${setting}`;
+
 /** The interface in a path such as net/ipv4/conf/eth0/forwarding. `all` is none. */
 export function deviceOf(path: string): string | undefined {
   return /^net\/ipv[46]\/conf\/(?!all\/)([^/]+)\//.exec(path)?.[1];

@@ -1,6 +1,7 @@
 import { Absent } from '../../errors.ts';
 import { defineFact, type Fact, type Facts } from '../../facts.ts';
 import { flowsOf, tracedFlows } from '../../flows/traced.ts';
+import { addressPlan } from '../../node/cni/address-plan.ts';
 import { podNetwork } from '../../node/pods/network.ts';
 import { bridgeCallPaths, forwardingPaths, interfacePath } from '../../node/sysctl/key.ts';
 import { liveSysctls } from '../../node/sysctl/live.ts';
@@ -16,6 +17,8 @@ export interface Need {
   byDefault: boolean;
   /** Programs that set it as they start. */
   setBy: string[];
+  /** The CNI plugin that sets it for each new pod. */
+  plugin?: string;
 }
 
 /** These load br_netfilter and set its sysctls and forwarding. */
@@ -29,7 +32,9 @@ function ifPresent<T>(facts: Facts, fact: Fact<T>): Promise<T | undefined> {
 }
 
 async function forwarding(facts: Facts): Promise<Need[]> {
-  const { cni, pods, bridgeName } = await facts.get(podNetwork);
+  const { cni, pods, bridgeName, plugins } = await facts.get(podNetwork);
+  const isGateway = (await facts.ifKnown(addressPlan))?.bridge?.isGateway;
+  const plugin = isGateway ? 'bridge' : plugins.find((type) => type === 'ptp');
   // A node with no pod network yet will nearly always get one that routes.
   const awaited = cni === undefined ? [{ family: 'ipv4' as const, devices: [] }] : [];
   const podLinks = new Set(pods.map(({ device }) => device).filter((device) => device !== bridgeName));
@@ -40,6 +45,7 @@ async function forwarding(facts: Facts): Promise<Need[]> {
       path: forwardingPaths[family],
       byDefault: false,
       setBy: [...nodeInstallers, 'calico-node', 'cilium-agent'],
+      plugin,
     },
     ...(family === 'ipv4' ? devices : [])
       .filter((device) => !podLinks.has(device))
