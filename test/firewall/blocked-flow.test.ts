@@ -16,10 +16,11 @@ for (const proxy of ['iptables-nft', 'iptables-legacy']) {
         'node-api: node → 10.96.0.1:443/tcp passes',
         'dns: pod → 10.96.0.10:53/udp passes',
         'dns-tcp: pod → 10.96.0.10:53/tcp passes',
-        'probe: node → 10.244.1.5:24680/tcp passes',
-        'to-remote-pod: pod → 10.244.2.5:24680/tcp passes',
-        'from-remote-pod: pod on another node → 10.244.1.5:24680/tcp passes',
+        'probe: node → 10.244.1.5 (any port) passes',
+        'to-remote-pod: pod → 10.244.2.5 (any port) passes',
+        'from-remote-pod: pod on another node → 10.244.1.5 (any port) passes',
         'kubelet: control plane → 10.77.0.11:10250/tcp passes',
+        'egress: pod → the outside passes',
       ],
     );
 
@@ -37,10 +38,10 @@ for (const proxy of ['iptables-nft', 'iptables-legacy']) {
           severity: 'critical',
           subject: `${proxy} filter/FORWARD: -A FORWARD ${REJECT}`,
           summary: 'A REJECT rule in filter/FORWARD stops pods from reaching the API server',
-          impact: { 0: "pod → 10.96.0.1:443/tcp fails with 'no route to host'", length: 5 },
+          impact: { 0: "pod → 10.96.0.1:443/tcp fails with 'no route to host'", length: 6 },
           evidence: [{ source: `${proxy} filter/FORWARD rule 3`, text: `-A FORWARD ${REJECT}` }, { text: /^unknown/ }],
           remedy: {
-            text: 'Allow 6443/tcp from 10.244.0.0/16 to 10.77.0.1; traffic from 10.244.0.0/16 to 10.244.0.0/16',
+            text: 'Allow these:\n- 6443/tcp from 10.244.0.0/16 to 10.77.0.1\n- traffic from 10.244.0.0/16 to 10.244.0.0/16\n',
           },
         });
         t.match(problems[0].path.map(({ text }) => text).join('\n'), /DNAT[^]*REJECT/, 'the path leads to the rule');
@@ -76,6 +77,15 @@ await t.test('the command reports it, also from a snapshot, and the finding keep
   });
   t.match(replayed.findings, [
     { id: live.findings[0].id, evidence: [{ source: /rule 3$/ }], remedy: { commands: { length: 2 } } },
+  ]);
+});
+
+await t.test('the fault that stops packets now is ranked above one that waits behind it', onKernel(), async (t) => {
+  const lab = await firewallLab(t);
+  await lab.run(`iptables-nft -A FORWARD ${REJECT}`, 'sysctl -qw net.ipv4.ip_forward=0');
+  t.match((await lab.check('--only', 'firewall,sysctl.ip-forward')).findings, [
+    { check: 'sysctl.ip-forward' },
+    { check: 'firewall.blocked-flow', summary: /waits behind/ },
   ]);
 });
 

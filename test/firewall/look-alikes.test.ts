@@ -122,6 +122,11 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
         ['10.77.0.11 passes'],
         "konnectivity on the host's network",
       );
+      for (const [name, host] of Object.entries({
+        k0s: { processes: [running('k0s')] },
+        AKS: { kubeconfigServer: 'https://lab.hcp.westeurope.azmk8s.io:443' },
+      }))
+        t.same(await callers(host), ['10.244.2.5 fails'], `konnectivity on another node, as ${name} has it`);
       const pod = (name, ip) => ({
         name,
         namespace: 'kube-system',
@@ -216,6 +221,19 @@ await t.test('a node that shows little', onKernel(), async (t) => {
     [{ summary: /kubelet/, evidence: { 2: { text: /control plane \S+ \(assumed\)/ } } }],
     'a port that is closed to all',
   );
+  const openings = {
+    'a list of ports': ['-A INPUT -s 10.77.0.200 -p tcp -m multiport --dports 22,10250 -j ACCEPT'],
+    'a range of ports': ['-A INPUT -s 10.77.0.200/29 -p tcp --dport 10250:10259 -j ACCEPT'],
+    'a chain for one source': ['-N trusted', '-A trusted -j ACCEPT', '-A INPUT -s 10.77.0.200 -j trusted'],
+  };
+  for (const [name, rules] of Object.entries(openings)) {
+    await withRules(lab, iptables(...rules), async () => {
+      t.match(await lab.inspect(), { problems: { length: 0 }, undecided: /admits some sources only/ }, name);
+    });
+  }
+  await withRules(lab, iptables('-A INPUT -s 10.77.0.200 -p tcp -m multiport --dports 22,80 -j ACCEPT'), async () => {
+    t.match((await lab.inspect()).problems, [{ severity: 'critical' }], 'an opening of other ports is none');
+  });
   await lab.run('iptables-nft -A INPUT -s 10.77.0.200 -p tcp --dport 10250 -j ACCEPT');
   t.match(
     await lab.inspect(),

@@ -44,7 +44,7 @@ await t.test('real firewalld', onKernel('firewalld', 'dbus-daemon'), async (t) =
       remedy: { commands: { 4: /source address="10.244.0.0\/16" destination address="10.244.0.0\/16" accept/ } },
     },
     1: {
-      summary: /filter_IN_public, from firewalld \(zone public\), stops the control plane/,
+      summary: /filter_IN_public, from firewalld \(zone public\), stops the pod network's tunnel/,
       remedy: {
         commands: [
           /source address="10.77.0.1" port port="10250" protocol="tcp" accept/,

@@ -58,8 +58,11 @@ export async function withRules(lab, lines, cases) {
   }
 }
 
+/** Addresses for a test to put on the control plane, as machines outside the cluster. */
+export const outside = { any: '198.51.100.10', guarded: '198.51.100.11' };
+
 /** Real connections, by name, each as `dial`'s arguments. */
-export function connectionsOf({ pod, node, peer, peerPod, controlPlane, ip }) {
+export function connectionsOf({ pod, secondPod, node, peer, peerPod, controlPlane, ip }) {
   return {
     api: [pod, ip.apiService, 443],
     nodeApi: [node, ip.apiService, 443],
@@ -74,6 +77,13 @@ export function connectionsOf({ pod, node, peer, peerPod, controlPlane, ip }) {
     podToKubelet: [pod, ip.node, 10250],
     podToOutside: [pod, ip.controlPlane, 6443],
     bgp: [peer, ip.node, 179],
+    nodeToDns: [node, ip.dnsService, 53],
+    secondPodToPeerPod: [secondPod, ip.peerPod, 8080],
+    egress: [pod, outside.any, 6443],
+    guarded: [pod, outside.guarded, 6443],
+    nodePort: [peer, ip.node, 30081],
+    hostPort: [peer, ip.node, 8443],
+    agent: [controlPlane, ip.node, 20260],
   };
 }
 
@@ -105,6 +115,7 @@ export async function expectQuiet(t, lab, message = 'raises nothing', more = {})
 /**
  * The `broken` connections really fail; the remedies, run as printed, bring them back and clear the findings;
  * the `closed` ones stay as they were; and `undo` leaves every rule as it was. Gives the findings.
+ * Egress that a remedy says it leaves closed may stay, as info.
  */
 export async function expectMended(t, lab, { broken, closed = {}, meanwhile, more }) {
   await expectConnections(t, lab, broken, 'connections fail');
@@ -113,7 +124,17 @@ export async function expectMended(t, lab, { broken, closed = {}, meanwhile, mor
   await lab.run(...linesOf(problems, 'commands'));
   await meanwhile?.(problems);
   await expectConnections(t, lab, { ...allOk(broken), ...closed }, 'the remedy brings them back, and no others');
-  await expectQuiet(t, lab, 'the finding clears', more);
+  const left = problems.filter(({ remedy }) => remedy.text.includes('This stays closed: pod → the outside.'));
+  const after = await lab.inspect(more);
+  t.strictSame(
+    [
+      after.undecided,
+      after.problems.map(({ severity }) => severity),
+      after.blockages.map(({ failures }) => failures.map(({ flow }) => flow.kind)),
+    ],
+    [undefined, left.map(() => 'info'), left.map(() => ['egress'])],
+    'the findings clear, but for what they said would stay',
+  );
   await lab.run(...linesOf(problems, 'undo'));
   t.equal(await lab.rules(), before, 'undo leaves the rules as they were');
   return problems;

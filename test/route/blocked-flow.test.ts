@@ -21,17 +21,26 @@ for (const family of ['ipv4', 'ipv6']) {
     t.same(await node.problems(blockedFlow), [], 'a wider blackhole, and a table that no flow meets');
     await lab.node.sh(`${cmd} route del blackhole ${ip.clusterCidr}`);
 
+    await lab.node.sh(`${cmd} rule add priority 100 lookup local; ${cmd} rule del priority 0`);
+    t.same(await node.problems(blockedFlow), [], 'the local rule at another priority');
+    await lab.node.sh(`${cmd} rule add priority 0 lookup local; ${cmd} rule del priority 100`);
+
     const faults = [
       [
         `${cmd} route add blackhole ${ip.controlPlane}`,
         toApi,
-        /^The route "blackhole .*" stops pods from reaching the API server$/,
+        /^The route "blackhole .*" stops pods from reaching the API server/,
       ],
       [`${cmd} route add prohibit ${ip.controlPlane}`, toApi, /^The route "prohibit /],
       [
         `${cmd} rule add priority 90 to ${ip.controlPlane} unreachable`,
         toApi,
         /^The routing rule "90: from all to .* unreachable" stops/,
+      ],
+      [
+        `${cmd} rule add priority 100 lookup local; ${cmd} rule del priority 0; ${cmd} rule del priority 100`,
+        [lab.controlPlane, ip.node, 10250],
+        /^No routing rule leads to the local table, so the node does not accept packets for its own address/,
       ],
       [`${cmd} route del ${ip.podSubnet}`, toPod, new RegExp(`^The missing route to ${ip.podSubnet} on cni0 stops`)],
       [`${cmd} route add ${ip.pod} via ${ip.controlPlane}`, toPod, /^The route ".* via .* dev eth0.*" stops/],
@@ -68,6 +77,12 @@ t.test('a routed node', options, async (t) => {
   );
   await run(lab.node, lost.remedy.commands);
   t.same(await node.problems(blockedFlow), []);
+
+  await lab.node.sh('ip route del local 10.77.0.11 table local');
+  const [deaf] = await node.problems(blockedFlow);
+  t.match(deaf.summary, /^The local table has lost a route/);
+  await run(lab.node, deaf.remedy.commands);
+  t.equal(await dial(lab.controlPlane, '10.77.0.11', 10250), 'ok');
 
   await lab.node.sh('ip route del default; ip route del 10.244.2.0/24');
   t.match(await node.problems(blockedFlow), { length: 1, 0: { summary: /^The lack of a default route stops/ } });

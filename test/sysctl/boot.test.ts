@@ -26,6 +26,7 @@ const cases = {
   },
   'comments and other suffixes': { files: { [etc('a')]: `# ${on}  ; ${on}`, '/etc/sysctl.d/b.conf.bak': on } },
   'CRLF and odd spacing': { files: { [etc('a')]: '\r\n\t net.ipv4.ip_forward\t=1 \r\n' }, wins: `${etc('a')}:2 1` },
+  'CR alone': { files: { [etc('a')]: '# pods\rnet.ipv4.ip_forward = 1\r' }, systemd: `${etc('a')}:2 1` },
   'a slash key and a dash': { files: { [etc('a')]: '-net/ipv4/ip_forward=1' }, wins: `${etc('a')}:1 1` },
   'a comment after the value': { files: { [etc('a')]: 'net.ipv4.ip_forward = 1 # pods\n' }, wins: `${etc('a')}:1 1` },
   'a byte order mark': { files: { [etc('a')]: `\uFEFF${on}` }, ignored: /byte order mark/ },

@@ -2,7 +2,7 @@ import t from 'tap';
 import { nextBoot } from '../../probes/sysctl/next-boot.ts';
 import { running } from '../lab/host.ts';
 import { stageNode } from '../lab/node.ts';
-import { faults, onKernel } from './real-node.ts';
+import { onKernel } from './real-node.ts';
 import { runRemedy } from './remedies.ts';
 import { flannelNode } from './stand-in.ts';
 import { evidenceOf, judgeCases, judgeNode } from './verdict.ts';
@@ -26,6 +26,7 @@ t.test('judges what the next boot will do to the values that are right now', (t)
     ['on the uplink', flannelNode({ files: later('net.ipv4.conf.eth0.forwarding=0') }), 'warning'],
     ['the bridge sysctl', flannelNode({ files: later('net.bridge.bridge-nf-call-iptables=0') }), 'warning'],
     ['k3s will turn it on again', flannelNode({ files: hardened, processes: k3s }), 'info'],
+    ['ptp turns it on for each pod', flannelNode({ files: hardened, network: { plugins: ['ptp'] } }), 'info'],
     ['no file sets it', flannelNode(), 'info'],
     ['no file loads the module', flannelNode({ files: asModule }), 'info'],
     ['a file loads it', flannelNode({ files: { ...asModule, '/etc/modules': 'br_netfilter\n' } }), 'pass'],
@@ -63,8 +64,23 @@ t.test('the remedy corrects the winning line, behind a symlink', onKernel, async
     '/etc/sysctl.conf': '\r\nnet.ipv4.ip_forward=0\r\n',
   };
   const lab = await stageNode(t, { files });
-  const [finding] = await faults(lab);
-  t.equal(finding.summary, '/etc/sysctl.conf:2 will undo net.ipv4.ip_forward = 1 at the next boot');
+  const [finding] = (await lab.check('--only', 'sysctl')).findings;
+  t.match(finding, {
+    severity: 'info',
+    summary:
+      '/etc/sysctl.conf:2 will undo net.ipv4.ip_forward = 1 at the next boot, until the bridge plugin sets it again',
+    impact: [/^a reboot does no harm/],
+  });
   await runRemedy(lab.node, lab.root, finding.remedy.commands);
   t.same((await lab.check('--only', 'sysctl')).findings, []);
+});
+
+t.test('a file whose lines end in CR is overridden, because sed would take it for one line', async (t) => {
+  const files = {
+    ...later('# CIS\rnet.ipv4.ip_forward = 0\rvm.swappiness = 1'),
+    '/usr/lib/systemd/systemd-sysctl': '',
+  };
+  t.match((await judgeNode(t, nextBoot, flannelNode({ files }))).problems, [
+    { summary: '60-cis.conf:2 will undo', remedy: { commands: [/^echo .* >> .*zz-kubernetes-network.conf$/] } },
+  ]);
 });
