@@ -73,6 +73,8 @@ export interface Flow {
   port?: number;
   /** For outer packets: the tunnel's interface. */
   tunnel?: string;
+  /** For an outer packet: the mark that it has from the packet in it. */
+  mark?: number;
   /** Nothing names the caller, so `from` is just some machine nearby. */
   anySource?: boolean;
   /** Nothing on the node shows that it is meant to work, so a remedy for other flows does not open it. */

@@ -1,4 +1,4 @@
-import { type Family, familyOf, isLoopback } from '../address.ts';
+import { type Family, familyOf } from '../address.ts';
 import type { Model } from '../packet/model.ts';
 import type { Hook } from '../packet/packet.ts';
 import type { Rule, Selector, Table } from '../packet/rule.ts';
@@ -9,9 +9,9 @@ interface Reached {
   selector: Pick<Selector, 'dst' | 'protocol' | 'dport'>;
 }
 
-// kube-proxy's chains are thousands, and lead to a Service's endpoints only. portmap's lead to pods.
+// kube-proxy's chains are thousands, and lead to a Service's endpoints only.
 const isServiceChain = ({ table }: Table, chain: string): boolean =>
-  table === 'kube-proxy' || ['KUBE-SERVICES', 'CNI-HOSTPORT-DNAT'].includes(chain);
+  table === 'kube-proxy' || chain === 'KUBE-SERVICES';
 
 async function walk(table: Table, chain: string, outer: Reached['selector'], seen: Set<string>): Promise<Reached[]> {
   if (seen.has(chain) || isServiceChain(table, chain)) return [];
@@ -35,11 +35,15 @@ async function reachable(model: Model, family: Family, hook: Hook, type: 'nat' |
   return (await Promise.all(walks)).flat();
 }
 
-/** What an arriving packet must look like to meet a DNAT to loopback. */
-export async function loopbackRedirects(model: Model, family: Family): Promise<Reached['selector'][]> {
+/** What an arriving packet must look like to meet a DNAT to such an address. */
+export async function redirectsTo(
+  model: Model,
+  family: Family,
+  wanted: (address: string) => boolean,
+): Promise<Reached['selector'][]> {
   return (await reachable(model, family, 'prerouting', 'nat')).flatMap(({ rule, selector }) => {
     // An inet table holds the rules of both families.
-    const target = rule.dnat.find(({ address }) => familyOf(address) === family && isLoopback(address));
+    const target = rule.dnat.find(({ address }) => familyOf(address) === family && wanted(address));
     return target ? [{ ...selector, dport: selector.dport ?? target.port }] : [];
   });
 }

@@ -7,7 +7,7 @@ import { serviceProxy } from '../../node/services/proxy.ts';
 import type { Choices } from '../flow.ts';
 import { surroundings } from '../surroundings.ts';
 import { agentFlows, kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
-import { egressFlows, nodePortFlows } from './outside-flows.ts';
+import { egressFlows, hostPortFlows, nodePortFlows } from './outside-flows.ts';
 import { ownFlows } from './own-flows.ts';
 import { podFlows, serviceFlows } from './pod-flows.ts';
 
@@ -70,7 +70,7 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
     ]);
     const ofPods = throughNetfilter ? await Promise.all([serviceFlows(facts, around), podFlows(facts, around)]) : [];
     // Their loss is no fault, so it is none either if they cannot be worked out, as from an older snapshot.
-    const outside = throughNetfilter && around.pods.length > 0 ? [egressFlows, nodePortFlows] : [];
+    const outside = throughNetfilter && around.pods.length > 0 ? [egressFlows, nodePortFlows, hostPortFlows] : [];
     const optional = await Promise.all(outside.map((list) => list(facts, around).catch(() => [])));
     const traceable = [...single.flat(), ...(await agentFlows(facts, around, single[0]).catch(() => []))].filter(
       ({ from }) =>

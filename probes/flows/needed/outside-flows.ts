@@ -1,4 +1,5 @@
 // The flows between pods and the world outside the cluster. Many clusters close them on purpose.
+import { addressOf, isLoopback } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { nodePorts } from '../../node/services/node-ports.ts';
@@ -7,6 +8,7 @@ import type { Model } from '../../packet/model.ts';
 import { routeTo } from '../../packet/route/query.ts';
 import { trace } from '../../packet/trace/trace.ts';
 import { type Choices, type End, type Failure, type Flow, isOptional, type Judgement } from '../flow.ts';
+import { redirectsTo } from '../reachable-rules.ts';
 import { outsideAddress, type Surroundings } from '../surroundings.ts';
 import { assumedMachine } from './host-flows.ts';
 import { fromPods } from './pod-flows.ts';
@@ -26,7 +28,7 @@ async function isMasqueraded(model: Model, pod: End, outside: End): Promise<bool
   };
   const ends = { src: pod.address, in: pod.device, dst: outside.address, out: outside.device };
   const { branches } = await trace(natOnly, { ...ends, protocol: 'tcp', dport: HTTPS });
-  return branches.some(({ steps }) => steps.some(({ action }) => ['masquerade', 'snat'].includes(action?.kind ?? '')));
+  return branches.some(({ rewrites }) => rewrites.some(({ kind }) => kind === 'snat'));
 }
 
 /** A node with no route to the outside has no such flow. */
@@ -70,6 +72,18 @@ export async function nodePortFlows(facts: Facts, around: Surroundings): Promise
   if (proxy.kind !== 'kube-proxy') return [];
   const to: Partial<End> = { name: 'a NodePort', service: proxy.mode === 'ipvs' ? 'ipvs' : undefined };
   return fromOutside(facts, around, 'node-port', to, sample(await facts.get(nodePorts)));
+}
+
+export async function hostPortFlows(facts: Facts, around: Surroundings): Promise<Choices[]> {
+  const pods = new Set(around.pods.map(({ address }) => address));
+  const redirects = await redirectsTo(await facts.get(packetModel), around.family, (address) => pods.has(address));
+  const ports = redirects.flatMap(({ dst = around.node.address, protocol = 'tcp', dport }) => {
+    const address = addressOf(dst);
+    return dport !== undefined && around.local.has(address) && !isLoopback(address)
+      ? [{ address, protocol, port: dport }]
+      : [];
+  });
+  return fromOutside(facts, around, 'host-port', { name: 'a hostPort' }, sample(ports));
 }
 
 /** A port that has no endpoint, or that is not served on this address, would not work with an open firewall either. */

@@ -1,11 +1,11 @@
-import { addressAt, bitsOf, canonical, familyOf, isAddress, prefixOf } from '../../address.ts';
+import { addressAt, bitsOf, canonical, familyOf, isAddress, isLoopback, prefixOf } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { apiServerAddresses, clusterDnsAddresses, type ServiceAddress } from '../../node/services/core.ts';
 import { serviceProxy } from '../../node/services/proxy.ts';
 import { ANY_PORT, type Choices, type End, type Flow, type FlowKind } from '../flow.ts';
-import { loopbackRedirects } from '../reachable-rules.ts';
+import { redirectsTo } from '../reachable-rules.ts';
 import type { Surroundings } from '../surroundings.ts';
 
 export const MAX_PODS = 8;
@@ -69,7 +69,7 @@ export async function serviceFlows(facts: Facts, around: Surroundings): Promise<
 
 export async function podFlows(facts: Facts, around: Surroundings): Promise<Choices[]> {
   if (around.pods.length === 0) return [];
-  const redirects = await loopbackRedirects(await facts.get(packetModel), around.family);
+  const redirects = await redirectsTo(await facts.get(packetModel), around.family, isLoopback);
   return [
     toPods(around, 'probe', around.node),
     ...around.remotePods.flatMap((remote) => [

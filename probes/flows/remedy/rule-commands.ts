@@ -9,7 +9,7 @@ export function ruleEvidence(rule: Rule): Evidence {
 }
 
 /** The words of an iptables rule after `-A CHAIN`. */
-const specOf = ({ text }: Rule): string[] => wordsOf(text).slice(2);
+const specOf = ({ text, chain }: Rule): string[] => wordsOf(text.slice(`-A ${chain}`.length));
 
 /** Names the rule by what it is, as its position may change before the command is run. */
 export function deleteCommand(rule: Rule): string {
