@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Absent } from '../../errors.ts';
 import { CycleCache } from '../io/cache.ts';
+import type { Disk } from '../io/disk.ts';
+import { diskWithProc } from '../net/namespaces.ts';
 import type { Cycle } from '../source.ts';
 import { protocolCounters } from './protocol-counters.ts';
 import { type CountedRule, packetsCounted } from './rule-counter.ts';
@@ -22,7 +24,8 @@ export function activitySource(): (cycle: Cycle) => ActivitySource {
   const seen = new CycleCache<{ resent: number | undefined; sockets: StuckSocket[] }>();
   return (cycle) => {
     seen.nextCycle();
-    const { disk, ownDisk, signal } = cycle;
+    const { ownDisk, signal } = cycle;
+    let proc: Promise<Disk> | undefined;
     const pause = (sample: number): Promise<void> =>
       sample > 0 ? sleep(SAMPLE_GAP_SECONDS * 1000, undefined, { signal }) : Promise.resolve();
     const setting = async (name: string): Promise<number> =>
@@ -31,8 +34,7 @@ export function activitySource(): (cycle: Cycle) => ActivitySource {
     return {
       async stuckSockets(pid) {
         const folder = `/proc/${pid ?? 'self'}/net`;
-        // A host root without /proc leaves the agent's own, which shows the node's processes under hostPID.
-        const view = pid !== undefined && (await disk.locate(folder)) ? disk : ownDisk;
+        const view = pid === undefined ? ownDisk : await (proc ??= diskWithProc(cycle));
         const resent = protocolCounters((await view.text(`${folder}/netstat`)) ?? '').TcpExtTCPSynRetrans;
         // To list one namespace's sockets, the kernel walks those of all. So that waits until a SYN has been resent.
         const { sockets } = await seen.get(
