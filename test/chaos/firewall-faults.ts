@@ -132,7 +132,11 @@ export function firewallRule(dice, target) {
 export function firewallTable(dice, { state }) {
   const [rules, items] = [iptablesRules(state), nftItems(state)];
   const { table, chain } = dice.pick(rules);
-  const ofTable = [[new RegExp(`\\b${table}\\b`)], ...rules.filter((it) => it.table === table).flatMap(namesOf)];
+  const ofTable = [
+    [new RegExp(`\\b${table}\\b`)],
+    [/kube-proxy/, /table|rules/],
+    ...rules.filter((it) => it.table === table).flatMap(namesOf),
+  ];
   const ofChain = (all, name) => all.filter((it) => it.chain === name).flatMap(namesOf);
   const base = dice.pick(BASE_CHAINS.filter);
   const native = () => {
