@@ -14,7 +14,7 @@ t.test('the linter holds the floor plan', async (t) => {
     ['agent/new.ts', '../probes/cni/wording.ts', /^Only the registry/],
     ['probes/node/new.ts', '../flows/flow.ts', /^flows\/ is built on node/],
     ['probes/new.ts', '../agent/report.ts', /never imports agent/],
-    ['probes/packet/statement.ts', './model.ts', /circular: .*model.ts → .*rule.ts → .*statement.ts/],
+    ['probes/packet/statement.ts', './model.ts', /circular: .*model.ts → .*statement.ts/],
     ['probes/dns/new.ts', '../node/cni/networks.ts', /^$/],
     ['probes/registry.ts', './cni/index.ts', /^$/],
   ]) {

@@ -1,7 +1,7 @@
 // Answers calls to the live Host, a line of JSON each, from inside whatever namespace it is started in.
 import { createInterface } from 'node:readline';
 import { Absent } from '../../probes/errors.ts';
-import { callHost } from '../../probes/host/intercept.ts';
+import { callHost } from '../../probes/host/io/call.ts';
 import { liveMachine } from '../../probes/host/live.ts';
 
 let current;
