@@ -14,6 +14,7 @@ export default defineConfig(
   { ignores: ['dist/', '.tap/'] },
   js.configs.recommended,
   { files: ['test/**/*.ts'], extends: [ts.configs.recommended] },
+  { files: ['test/**/*.js'], languageOptions: { globals: { Buffer: false, console: false, process: false } } },
   {
     files: ['agent/**/*.ts', 'probes/**/*.ts'],
     extends: [ts.configs.strictTypeChecked],
