@@ -13,7 +13,8 @@ t.setTimeout(timeout);
 
 const dashboard = JSON.parse(readFileSync(`${projectRoot}manifests/chart/files/dashboard.json`, 'utf8'));
 // What Grafana would put in.
-const fill = (expression) => expression.replaceAll('$node', '.+').replaceAll('$__rate_interval', '1m');
+const fill = (expression) =>
+  expression.replaceAll('$cluster', '.*').replaceAll('$node', '.+').replaceAll('$__rate_interval', '1m');
 
 t.test('Prometheus', { skip: needsImage('promtool') || needsPrometheus(), timeout }, async (t) => {
   const cluster = await startClusterWithImage(t);
@@ -51,6 +52,19 @@ t.test('Prometheus', { skip: needsImage('promtool') || needsPrometheus(), timeou
     t.match(alerts, { length: 1, 0: { state: 'firing', labels: { check: 'firewall.blocked-flow' } } });
     const { stdout } = await cluster.controlPlane.exec(['curl', '-sSf', alerts[0].annotations.runbook_url]);
     t.match(stdout, 'firewall.blocked-flow');
+  });
+
+  await t.test("leads the dashboard with the cause and its nodes, and the rows' links work", { timeout }, async (t) => {
+    const [{ targets, fieldConfig }] = dashboard.panels;
+    const rows = (await prometheus.query(fill(targets[0].expr))).map(({ metric }) => metric);
+    const named = rows.filter(({ check }) => check === 'firewall.blocked-flow');
+    t.same(named.map(({ node }) => node).sort(), ['node1', 'node2']);
+    const links = fieldConfig.overrides.flatMap(({ properties }) => properties.filter(({ id }) => id === 'links'));
+    t.equal(links.length, 2);
+    for (const { value } of links) {
+      const url = value[0].url.replace(/\$\{__data\.fields\.(\w+)\}/g, (_, field) => named[0][field]);
+      t.match((await cluster.controlPlane.exec(['curl', '-sSf', url])).stdout, 'firewall.blocked-flow', url);
+    }
   });
 
   await t.test('answers every query of the dashboard', { timeout }, async (t) => {

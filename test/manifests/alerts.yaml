@@ -90,6 +90,35 @@ tests:
               description: The node or its agent is down, or a firewall closes the port. `nodenet cluster` tells which nodes.
       - { alertname: NodenetAbsent, eval_time: 12m }
 
+  - name: lasting loss and delay alert, but not one bad cycle, a dead peer, or what a finding explains
+    interval: 1m
+    input_series:
+      - { series: 'nodenet_probe_success_ratio{node="a",from="pod",to="dns-service"}', values: 0.8x20 }
+      - { series: 'nodenet_probe_duration_seconds{node="a",from="pod",to="dns-service"}', values: 0.3x20 }
+      - { series: 'nodenet_probe_success_ratio{node="a",from="pod",to="peer-pods"}', values: 0.5x20 }
+      - { series: 'nodenet_probe_success_ratio{node="b",from="pod",to="dns-service"}', values: 0 1x20 }
+      - { series: 'nodenet_probe_duration_seconds{node="b",from="pod",to="dns-service"}', values: 2 0.01x20 }
+      - { series: 'nodenet_probe_success_ratio{node="c",from="pod",to="dns-service"}', values: 0x20 }
+      - { series: 'nodenet_probe_duration_seconds{node="c",from="pod",to="dns-service"}', values: 1x20 }
+      - { series: 'nodenet_causes{node="c",check="dns.lookup",severity="critical"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: NodenetProbesFailing, eval_time: 14m }
+      - { alertname: NodenetProbesSlow, eval_time: 14m }
+      - alertname: NodenetProbesFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, from: pod, to: dns-service }
+            exp_annotations:
+              summary: Over a tenth of the probes from a pod to dns-service fail on 1 node(s)
+              description: No finding explains it. Find the nodes with `nodenet_probe_success_ratio < 1`.
+      - alertname: NodenetProbesSlow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, from: pod, to: dns-service }
+            exp_annotations:
+              summary: Probes from a pod to dns-service take over 250 ms on 1 node(s)
+              description: No finding explains it. Find the nodes with `nodenet_probe_duration_seconds > 0.25`.
+
   - name: no agent at all
     interval: 1m
     input_series:

@@ -87,7 +87,10 @@ t.test('with every option set', options, async (t) => {
     { silences: [{ reason: config.silences[0].reason }], flows: config.flows },
     'the agent takes the config',
   );
-  t.same(JSON.parse(files['nodenet.json']), JSON.parse(read('manifests/chart/files/dashboard.json')));
+  t.same(
+    JSON.parse(files['nodenet.json']),
+    JSON.parse(read('manifests/chart/files/dashboard.json').replaceAll('http://', 'https://')),
+  );
 
   const monitor = one(all, 'PodMonitor');
   t.has(pod.metadata.labels, { ...monitor.spec.selector.matchLabels, [monitor.spec.jobLabel]: 'nodenet' });

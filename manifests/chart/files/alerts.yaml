@@ -48,6 +48,30 @@ groups:
           summary: 'Networking is broken on {{ $labels.node }}, and its agent cannot be scraped'
           description: '`kubectl describe node {{ $labels.node }}` gives the cause and the fix, under NodenetProblem.'
 
+      # These two see a loss or a delay that is too slight, or too brief in each cycle, to become a finding.
+      # Probes of peers and of single endpoints are left out, because those come and go in a healthy cluster.
+      - alert: NodenetProbesFailing
+        expr: >-
+          count by (cluster, from, to) (
+          avg_over_time(nodenet_probe_success_ratio{to=~"api-service|dns-service"}[10m]) < 0.9
+          unless on (cluster, node) nodenet_causes)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Over a tenth of the probes from a {{ $labels.from }} to {{ $labels.to }} fail on {{ $value }} node(s)'
+          description: No finding explains it. Find the nodes with `nodenet_probe_success_ratio < 1`.
+
+      - alert: NodenetProbesSlow
+        expr: >-
+          count by (cluster, from, to) (
+          quantile_over_time(0.5, nodenet_probe_duration_seconds{to=~"api-service|dns-service"}[10m]) > 0.25
+          unless on (cluster, node) nodenet_causes)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Probes from a {{ $labels.from }} to {{ $labels.to }} take over 250 ms on {{ $value }} node(s)'
+          description: No finding explains it. Find the nodes with `nodenet_probe_duration_seconds > 0.25`.
+
       - alert: NodenetReportStale
         expr: count by (cluster) (nodenet_report_stale == 1)
         for: 5m

@@ -8,5 +8,5 @@ metadata:
     {{- toYaml (merge (include "nodenet.labels" . | fromYaml) (.Values.dashboard.labels | default dict)) | nindent 4 }}
 data:
   nodenet.json: |
-    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+    {{- .Files.Get "files/dashboard.json" | replace "http://" (printf "%s://" (include "nodenet.scheme" .)) | nindent 4 }}
 {{- end }}
