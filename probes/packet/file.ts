@@ -1,6 +1,7 @@
 import { stripVTControlCharacters } from 'node:util';
 import type { Family } from '../address.ts';
 import { BadInput } from '../errors.ts';
+import { oneLineEach } from '../host/net/netfilter/quoted.ts';
 import { iptablesTablesIn } from './iptables/file.ts';
 import type { Model } from './model.ts';
 import { nftTablesIn } from './nft/file.ts';
@@ -27,7 +28,7 @@ function refuse(text: string): never {
 
 /** A model of the saved rules of one family, and what a reader of its traces should know. Throws `BadInput`. */
 export function modelOfFile(content: string, family: Family): { model: Model; notes: string[] } {
-  const text = stripVTControlCharacters(content.replaceAll('\ufeff', ''))
+  const text = stripVTControlCharacters(oneLineEach(Buffer.from(content.replaceAll('\ufeff', ''))).toString())
     .replace(/\r*\n|\r/g, '\n')
     .replaceAll('\u00a0', ' ');
   const wanted = nftFamilyOf(family);

@@ -4,6 +4,7 @@ import t from 'tap';
 import { startAgent } from '../lab/agent.ts';
 import { troubles } from '../lab/cluster/agents.ts';
 import { scratch, writeTree } from '../lab/host.ts';
+import { rejectForwarding } from '../lab/incidents.ts';
 import { eventually, namespace, needsRoot } from '../lab/namespace.ts';
 import { iptablesServices } from '../lab/node-services.ts';
 import { stageNode } from '../lab/node.ts';
@@ -88,7 +89,7 @@ async function sickNode(t, staging) {
       if (exitCode !== 0) throw new Error(stderr);
     });
   };
-  return { ...lab, ...agent, get, shift, folder, healthy, cycles, alarms, survives, shim, meanwhile };
+  return { ...lab, ...agent, get, shift, folder, reportWhere, healthy, cycles, alarms, survives, shim, meanwhile };
 }
 
 const firewall = (because) => ({ errs: 'firewall.blocked-flow', because, spares: 'dns.loopback-resolver' });
@@ -108,6 +109,25 @@ t.test('tools', options, async (t) => {
     meanwhile('mount -t tmpfs none /usr/sbin; STARTED; while RUNNING; do sleep 0.1; done; umount -l /usr/sbin'),
   );
   t.equal(await node.sh('pgrep -c "^(yes)$" || true'), '0', 'no child is left behind');
+});
+
+t.test('a tool hangs while a fault is open', options, async (t) => {
+  const { shim, node, get, reportWhere, healthy, log } = await sickNode(t);
+  const isRule = ({ check }) => check === 'firewall.blocked-flow';
+  const undo = await rejectForwarding(node);
+  const found = (await reportWhere('the fault', ({ findings }) => findings.some(isRule))).findings.find(isRule);
+  const end = shim(['iptables-nft', 'iptables-nft-save'], 'exec sleep 60')();
+  const errs = ({ id, status }) => id === found.check && status === 'error';
+  const report = await reportWhere('its check to err', ({ checks }) => checks.some(errs));
+  t.equal(report.status, 'critical');
+  t.match(report.findings.find(isRule), { id: found.id, since: found.since, lastConfirmed: String });
+  t.match(await get('/metrics'), 'nodenet_causes{check="firewall.blocked-flow",severity="critical"} 1');
+  const cleared = () => log.some(({ msg, check }) => msg === 'finding cleared' && check === found.check);
+  t.notOk(cleared());
+  end();
+  await undo();
+  await healthy();
+  await t.resolves(eventually('the log to say so', cleared));
 });
 
 t.test('a tool hangs from the very start', options, async (t) => {

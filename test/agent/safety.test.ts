@@ -58,7 +58,19 @@ t.test('planted secrets reach no output and no snapshot', options, async (t) => 
       '/etc/cni/net.d/05-calico.conflist': JSON.stringify({ name: 'k8s', cniVersion: '0.3.1', plugins: [calico] }),
       '/etc/cni/net.d/20-broken.conf': `{"type": "calico", "token": ${SECRET}}`,
       '/etc/cni/net.d/calico-kubeconfig': kubeconfig,
-      '/var/lib/calico/nodename': 'other',
+      '/var/lib/calico/nodename': `other\n# ${SECRET}`,
+      '/var/lib/calico/mtu': `1450 # ${SECRET}`,
+      '/run/flannel/subnet.env': `FLANNEL_MTU=1450 # ${SECRET}\nETCD_PASSWORD=${SECRET}\n`,
+      '/etc/resolv.conf': `# ${SECRET}\nnameserver 10.77.0.1 # ${SECRET}\n`,
+      '/etc/os-release': `PRETTY_NAME=Linux\n# ${SECRET}\nTOKEN=${SECRET}\n`,
+      '/etc/default/kubelet': `# ${SECRET}\nHTTPS_PROXY=http://me:${SECRET}@proxy\n`,
+      '/etc/sysctl.conf': `# ${SECRET}\nnet.ipv6.conf.all.stable_secret = ${SECRET}\n`,
+      '/etc/sysctl.d/10-a.conf': `net.ipv4.tcp_fastopen_key=${SECRET}\nnet.ipv4.ip_forward = 0 # ${SECRET}\n`,
+      '/etc/modules': `# ${SECRET}\nwifi key=${SECRET}\n`,
+      '/etc/systemd/system/multi-user.target.wants/nftables.service': '',
+      '/etc/systemd/system/nftables.service': `Environment=KEY=${SECRET}\nExecStart=/sbin/nft -f /etc/nftables.conf\n`,
+      '/etc/nftables.conf': `# https://me:${SECRET}@wiki\nflush ruleset # ${SECRET}\ndefine key = ${SECRET}\n`,
+      '/etc/iptables/rules.v4': `# ${SECRET}\n*filter\n-A INPUT -m comment --comment ${SECRET} -j DROP\nCOMMIT\n`,
       '/var/lib/cni/results/k8s-a-eth0': JSON.stringify({
         kind: 'cniCacheV1',
         config: btoa(SECRET),
@@ -78,6 +90,9 @@ t.test('planted secrets reach no output and no snapshot', options, async (t) => 
   }
   await eventually('the programs', async () => (await node.sh(`pgrep -cx '${programs.join('|')}'`)) === '5');
   writeTree(folder, { '/token': SECRET });
+  // Faults make the checks look for the files that would explain them.
+  await rejectForwarding(node);
+  await node.sh('iptables-nft -t nat -F');
 
   const run = async (...args) => (await node.nodenet([...args, '--host-root', root], { all: true })).all;
   const outputs = [
@@ -96,7 +111,8 @@ t.test('planted secrets reach no output and no snapshot', options, async (t) => 
     JSON.stringify(log),
   );
 
-  for (const read of ['calico-kubeconfig', '20-broken.conf', 'kubelet.conf', 'flanneld', 'kubelet.crt'])
+  const files = ['calico-kubeconfig', '20-broken.conf', 'kubelet.conf', 'kubelet.crt', '10-a.conf', 'rules.v4'];
+  for (const read of [...files, 'flanneld', 'flush ruleset', 'nameserver 10.77.0.1'])
     t.ok(snapshot.includes(read), `${read} was read`);
   const secrets = [SECRET, btoa(SECRET), token.split('.')[1], String(key).split('\n')[1]];
   for (const output of outputs)

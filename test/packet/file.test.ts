@@ -105,11 +105,13 @@ await t.test('rules are read as people save and paste them', async (t) => {
     'blank lines': (text) => text.replaceAll('\n', '\n\n'),
     'no last line break': (text) => text.trimEnd(),
     prompts: (text) => `\x1b[32mroot@node\x1b[0m:~# sudo show-rules\n${text}\n[root@node ~]# exit\n`,
+    'a fence on the first and the last line': (text) => `\`\`\`${text.trimEnd()}\`\`\``,
     'a Markdown fence': (text) => `Here it is:\n\`\`\`\n${text}\n\`\`\`\n`,
   };
   const forms = {
     'iptables-save': saved,
     'iptables-save -c': saved.replace(/^-A/gm, '[5:300] -A'),
+    'a comment with line breaks': saved.replace('default/kubernetes', 'a\nCOMMIT\n\u2028\r'),
     'iptables -S': listedNat + listedFilter,
     'iptables -S after prompts': `# iptables -S\n${listedFilter}$ iptables -t nat -S\n${listedNat}`,
     'nft -j': json,

@@ -37,6 +37,8 @@ function blocksOf(lines: string[]): Block[] {
     if (raw.length > limits.ruleLength) fail(number, `it is longer than ${limits.ruleLength} characters`);
     const text = raw
       .trim()
+      // A Markdown fence or a tag may share its line with the first or the last rule.
+      .replace(/^(`+|~~~+|<pre>|<code>)+ ?([a-z]+ +(?=[-*#]))?|(`+|~~~+|<\/pre>|<\/code>)+$/g, '')
       .replace(/^\[\d+:\d+\]\s*/, '')
       .replace(/^(-[APN])\s+(\S+)\s*/, '$1 $2 ')
       .trimEnd();

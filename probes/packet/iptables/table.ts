@@ -1,7 +1,9 @@
 import { messageOf } from '../../errors.ts';
+import { POLICIES_ONLY } from '../../host/net/netfilter/listing.ts';
 import { memoized, obtain } from '../../memoized.ts';
 import type { Hook } from '../packet.ts';
 import { type BaseChain, type ChainId, chainLabel, entryOf, type Rule, type Table, type TableId } from '../rule.ts';
+import { opaque } from '../statement.ts';
 import { parseIptablesRule } from './rule.ts';
 
 const everywhere = (priority: number, ...names: Hook[]): Partial<Record<Hook, number>> =>
@@ -39,7 +41,7 @@ interface ChainText {
 function index(lines: Iterable<string>): Map<string, ChainText> {
   const chains = new Map<string, ChainText>();
   for (const line of lines) {
-    const [, kind, name, policy = '-'] = /^(:|-[PNA] )(\S+) ?(\S+)?/.exec(line) ?? [];
+    const [, kind, name, policy = '-'] = /^(:|-[PNA] )([^ ]+) ?(\S+)?/.exec(line) ?? [];
     if (name === undefined) continue;
     const chain = obtain(chains, name, (): ChainText => ({ policy: '-', rules: [] }));
     if (kind === '-A ') chain.rules.push(line.trimEnd());
@@ -58,7 +60,9 @@ function parseChain(
     try {
       return parse(line, at, place + 1, isChain);
     } catch (cause) {
-      throw new Error(`${chainLabel(at)} rule ${place + 1} cannot be read: ${messageOf(cause)}`, { cause });
+      // Only a packet that gets this far is in doubt.
+      const statements = [opaque(`nodenet cannot read this rule: ${messageOf(cause)}`)];
+      return { ...at, position: place + 1, text: line, jumps: [], dnat: [], selector: {}, sets: [], statements };
     }
   });
 }
@@ -114,14 +118,15 @@ export function partialIptablesTable(
   id: TableId,
   text: string,
   read: (chain: string) => Promise<string | Rule[] | undefined>,
+  elements: Table['elements'] = noElements,
 ): Table {
   const builtInChains = index(text.split('\n'));
   return {
     ...id,
     baseChains: baseChains(id, (name) => builtInChains.get(name)?.policy),
-    elements: noElements,
+    elements,
     rules: memoized(async (name) => {
-      const own = builtInChains.has(name) ? text : await read(name);
+      const own = builtInChains.has(name) && !text.startsWith(POLICIES_ONLY) ? text : await read(name);
       return typeof own === 'string' ? chainIn(own, { ...id, chain: name }) : own;
     }),
   };

@@ -1,3 +1,4 @@
+import { lineBreaks } from '../../host/net/netfilter/quoted.ts';
 import type { Range } from '../statement.ts';
 import { addressRange } from '../value.ts';
 
@@ -42,8 +43,10 @@ const takesText = new Set([
   '-o',
 ]);
 
-const WORD = /"((?:[^"\\]|\\.)*)"|\S+/g;
-const unescaped = (quoted: string | undefined): string | undefined => quoted?.replace(/\\(.)/g, '$1');
+// iptables never quotes the name of an interface or a chain, though it may start with a quotation mark.
+const WORD = /(?!(?<=-[iojgA] )"[^"]* )"((?:[^"\\]|\\.)*)"|[^ \t]+/g;
+const unescaped = (quoted: string | undefined): string | undefined =>
+  quoted?.replace(/\\(.)/g, (_, letter: string) => lineBreaks.get(letter) ?? letter);
 
 /** Returns the words of a line as iptables takes them on its command line. */
 export function wordsOf(line: string): string[] {
@@ -57,7 +60,9 @@ export function parseOptions(text: string): Option[] {
   for (const [word, quoted] of text.matchAll(WORD)) {
     const last = options.at(-1);
     const isText = last !== undefined && last.values.length === 0 && takesText.has(last.name);
-    if (quoted === undefined && word.startsWith('"')) throw new Error('a quotation mark is not closed');
+    // A name may start with one.
+    if (quoted === undefined && word.startsWith('"') && !(isText && /^-[iojg]$/.test(last.name)))
+      throw new Error('a quotation mark is not closed');
     if (word === '!' && !(isText && last.name.startsWith('--'))) {
       negated = true;
     } else if (quoted === undefined && /^-\D/.test(word) && !isText) {

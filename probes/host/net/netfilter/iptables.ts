@@ -1,5 +1,6 @@
 import { ToolError } from '../../io/tool.ts';
 import { runIn, type Scope } from '../run.ts';
+import { oneLineEach } from './quoted.ts';
 
 /** One table in the words of iptables-save or `iptables -S`. */
 export interface Dump {
@@ -24,12 +25,13 @@ export async function outputOf(scope: Scope, program: string, args: string[]): P
   const { stdout, stderr } = await runIn(scope, program, args);
   const complaint = stderr.split('\n').find((line) => !HARMLESS.test(line));
   if (complaint !== undefined) throw new Error(`${program} could not show every rule: ${complaint}`);
-  return stdout;
+  return oneLineEach(stdout);
 }
 
 export function rulesIn(program: string, output: Buffer): string {
   const text = output.toString();
-  const odd = /^(?!-[APN] |[:*#]|COMMIT$|$).{0,80}/m.exec(text)?.[0];
+  // With the flag `m`, a chain whose name holds U+2028 would end a line.
+  const odd = /(?:^|\n)(?!-[APN] |[:*#]|COMMIT(?:\n|$)|\n|$)([^\n]{0,80})/.exec(text)?.[1];
   if (odd !== undefined) throw new Error(`${program} printed something other than rules: ${JSON.stringify(odd)}`);
   return text;
 }

@@ -16,3 +16,13 @@ export interface TableListing {
   /** It is too large to read whole. Only its base chains are here, and the rest is asked for by name. */
   partial?: boolean;
 }
+
+/** The first line of a partial listing in which even the built-in chains' rules must be asked for by name. */
+export const POLICIES_ONLY = '# policies only\n';
+
+/** A chain of one of iptables' tables that iptables-nft will not read. */
+export interface RefusedChain extends TableName {
+  chain: string;
+  /** The chain's item of nft's JSON, and those of the rules that iptables cannot have written. */
+  objects: unknown[];
+}

@@ -47,7 +47,7 @@ function parse(text: string): unknown[] {
 /** In older releases, only nft's text form names the interfaces of an ingress chain. */
 function withDevices(objects: unknown[], text: string): unknown[] {
   const heads = text.matchAll(
-    /^\tchain (\S+) \{\n(?:\t\tcomment .*\n)?\t\ttype \w+ hook ingress devices? (.*) priority/gm,
+    /^\tchain (\S+) \{\n(?:\t\tcomment "[^"]*"\n)?\t\ttype \w+ hook ingress devices? (.*) priority/gm,
   );
   const devices = new Map([...heads].map(([, chain, names = '']) => [chain, names.match(/[^\s",={}]+/g)]));
   return objects.map((object) => {
@@ -171,7 +171,7 @@ export class Nft {
     if (!/^[A-Za-z_][\w./-]*$/.test(name.table))
       throw new Error(`nft cannot be asked for the flags of a table named ${JSON.stringify(name.table)}`);
     const text = await this.#run(['-t', 'list', 'table', name.family, name.table]);
-    const flags = /^table .*\n(?:\tcomment .*\n)?\tflags (.*)/m.exec(text)?.[1];
+    const flags = /^table .*\n(?:\tcomment "[^"]*"\n)?\tflags (.*)/m.exec(text)?.[1];
     if (flags?.includes('dormant')) return 'dormant';
     if (Array.isArray(objects)) return withDevices(objects, text);
     if (flags === undefined) throw objects;

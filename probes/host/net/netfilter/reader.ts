@@ -5,7 +5,19 @@ import { readProc } from '../run.ts';
 import { BUILT_IN, countLines, type Dump, isIncompatible, listRules, save } from './iptables.ts';
 import { countElements, LargeTable, type LargeTableMemory, listsInBatches } from './large.ts';
 import { type LegacyDump, saveLegacy } from './legacy.ts';
-import type { TableListing, TableName } from './listing.ts';
+import type { RefusedChain, TableListing, TableName } from './listing.ts';
+import {
+  hasExtensions,
+  hasOddPriority,
+  isBuiltIn,
+  isIptables,
+  isNative,
+  policiesOf,
+  rulesAmong,
+  suspectsIn,
+  usesSets,
+  withoutBuiltIn,
+} from './mixed.ts';
 import { type BaseChainObject, baseChainsIn, type KnownSets, Nft } from './nft.ts';
 
 /** Above this many Service ports, reading the few chains that flows visit is cheaper than reading the table. */
@@ -21,17 +33,10 @@ const SECOND_OPINION_LINES = 2000;
 /** A policy of DROP, or a rule that is neither in nor on the way to a chain of the kubelet or kube-proxy. */
 const NOT_KUBERNETES = /^(-A (?!KUBE-|.* -j KUBE-)|(:|-P )\S+ DROP)/m;
 
-const USES_SETS = /\{"(set|map|vmap)":|"right":"@/;
-
 const BASE_CHAINS_SECONDS = 300;
 
-const iptablesPriorities: Record<string, number[]> = {
-  raw: [-300],
-  mangle: [-150],
-  nat: [-100, 100],
-  filter: [0],
-  security: [150],
-};
+/** iptables is asked about no more suspect chains of one table than this. */
+const MAX_SUSPECTS = 10;
 
 /** What outlives a cycle, to make the next one cheap. */
 export interface FirewallMemory {
@@ -45,31 +50,8 @@ export interface FirewallMemory {
   sets: KnownSets;
 }
 
+const familyOf = (family: Family): string => (family === 'ipv4' ? 'ip' : 'ip6');
 const keyOf = ({ family, table }: TableName): string => `${family} ${table}`;
-const isIptables = ({ family, table }: TableName): boolean =>
-  family.startsWith('ip') && Object.hasOwn(iptablesPriorities, table);
-const isBuiltIn = ({ chain }: BaseChainObject): boolean => BUILT_IN.includes(chain.name);
-
-/** The table's other base chains stay, as chains that no hook calls. */
-function withoutBuiltIn(objects: unknown[]): unknown[] {
-  return objects.filter((object) => !baseChainsIn([object]).some(isBuiltIn));
-}
-
-/**
- * Whether nft wrote a table that iptables-nft also prints. That would drop the sets from its rules without a word, and
- * hide a built-in chain's priority. An extension, which nft cannot show, proves that iptables wrote a part.
- */
-function isNative(objects: unknown[], table: string): boolean {
-  const json = JSON.stringify(objects);
-  const odd = baseChainsIn(objects).some(
-    (it) => isBuiltIn(it) && !iptablesPriorities[table]?.includes(Number(it.chain.prio)),
-  );
-  const uncounted = json
-    .split('{"rule":')
-    .slice(1)
-    .some((rule) => !rule.includes('{"counter":'));
-  return !json.includes('{"xt":') && (odd || uncounted || USES_SETS.test(json));
-}
 
 /** One reading of the firewall. It picks the cheapest way that shows each table truly. */
 export class Firewall {
@@ -77,6 +59,9 @@ export class Firewall {
   readonly #memory: FirewallMemory;
   readonly #nft: Nft;
   readonly #largeTables = new Map<string, LargeTable>();
+  /** nft's listing of each table, or of the part of it, that iptables would not print. */
+  readonly #refused = new Map<string, { name: TableName; objects: unknown[] }>();
+  readonly #withSets = new Set<string>();
   readonly #answers = new Map<string, Promise<unknown>>();
 
   constructor(cycle: Cycle, memory: FirewallMemory) {
@@ -86,7 +71,7 @@ export class Firewall {
   }
 
   tables(ipFamily: Family): Promise<TableListing[]> {
-    const family = ipFamily === 'ipv4' ? 'ip' : 'ip6';
+    const family = familyOf(ipFamily);
     return this.#once(family, async () => {
       const [legacy, others] = await Promise.all([this.#legacy(family), this.#nfTables(family)]);
       return [...others, ...legacy];
@@ -100,7 +85,22 @@ export class Firewall {
     });
   }
 
-  iptablesChain(name: TableName, chain: string): Promise<string | undefined> {
+  async refusedChains(ipFamily: Family): Promise<RefusedChain[]> {
+    await this.tables(ipFamily);
+    const found: RefusedChain[] = [];
+    for (const { name, objects } of [...this.#refused.values()].filter((it) => it.name.family === familyOf(ipFamily)))
+      for (const [chain, rules] of [...suspectsIn(objects)].slice(0, MAX_SUSPECTS))
+        if ((await this.#printed(name, chain)) === undefined)
+          found.push({ ...name, chain, objects: [{ chain: { name: chain } }, ...rules] });
+    return found;
+  }
+
+  async iptablesChain(name: TableName, chain: string): Promise<string | undefined> {
+    // iptables would print such a rule without its set.
+    return this.#withSets.has(`${keyOf(name)} ${chain}`) ? undefined : this.#printed(name, chain);
+  }
+
+  #printed(name: TableName, chain: string): Promise<string | undefined> {
     const read = async (): Promise<string | undefined> =>
       (await listRules(this.#cycle, name.family, name.table, chain)).text;
     return this.#once(`iptables ${keyOf(name)} ${chain}`, read);
@@ -189,7 +189,7 @@ export class Firewall {
   }
 
   async #iptables(name: TableName, { text, shared }: Dump): Promise<TableListing[]> {
-    if (text === undefined) return this.#native(name);
+    if (text === undefined) return this.#byChain(name);
     const own: TableListing = { store: 'iptables-nft', ...name, text };
     const matters = NOT_KUBERNETES.test(text) && !text.includes('-A KUBE-POSTROUTING ');
     if (!shared && !(matters && countLines(text) <= SECOND_OPINION_LINES)) return [own];
@@ -197,8 +197,20 @@ export class Firewall {
     if (!native?.objects) return [];
     const builtIn = baseChainsIn(native.objects).some(isBuiltIn);
     if (native.partial !== true && (isNative(native.objects, name.table) || (shared && !builtIn))) return [native];
-    if (USES_SETS.test(JSON.stringify(native.objects))) own.objects = native.objects;
+    if (usesSets(native.objects)) own.objects = native.objects;
     return shared ? [own, { ...native, objects: withoutBuiltIn(native.objects) }] : [own];
+  }
+
+  /** One rule of nft makes iptables refuse a whole table, but it still prints each chain that has no such rule. */
+  async #byChain(name: TableName): Promise<TableListing[]> {
+    const listings = await this.#native(name);
+    const objects = listings[0]?.objects ?? [];
+    this.#refused.set(keyOf(name), { name, objects });
+    if (!hasExtensions(objects) || hasOddPriority(objects, name.table)) return listings;
+    for (const { rule } of rulesAmong(objects).filter(usesSets)) this.#withSets.add(`${keyOf(name)} ${rule.chain}`);
+    const own: TableListing = { store: 'iptables-nft', ...name, text: policiesOf(objects), objects, partial: true };
+    const others = withoutBuiltIn(objects);
+    return baseChainsIn(others).length > 0 ? [own, { store: 'nftables', ...name, objects: others }] : [own];
   }
 
   async #largeNat(name: TableName): Promise<TableListing[]> {
@@ -207,6 +219,8 @@ export class Firewall {
       chains.map(async (it) => (isBuiltIn(it) ? this.iptablesChain(name, it.chain.name) : undefined)),
     );
     const objects = chains.filter((_, index) => texts[index] === undefined);
+    const refused = await Promise.all(objects.filter(isBuiltIn).map(({ chain }) => this.nftChain(name, chain.name)));
+    this.#refused.set(keyOf(name), { name, objects: refused.flat() });
     const own: TableListing = { store: 'iptables-nft', ...name, text: texts.join(''), partial: true };
     return objects.length > 0 ? [own, { store: 'nftables', ...name, objects, partial: true }] : [own];
   }

@@ -3,7 +3,7 @@ import type { Family } from '../../../address.ts';
 import { ToolError } from '../../io/tool.ts';
 import type { Cycle } from '../../source.ts';
 import { runIn, type Scope } from '../run.ts';
-import type { TableListing } from './listing.ts';
+import type { RefusedChain, TableListing } from './listing.ts';
 import { Firewall, type FirewallMemory } from './reader.ts';
 
 /** A chain or a set that does not exist is `undefined`. */
@@ -12,6 +12,7 @@ export interface NetfilterSource {
   firewallTables(family: Family): Promise<TableListing[]>;
   /** The same for the family `bridge`, whose tables `firewallTables` only names. */
   bridgeTables(): Promise<TableListing[]>;
+  refusedChains(family: Family): Promise<RefusedChain[]>;
   /** Also `undefined` for a chain that only nft can read. */
   iptablesChain(family: string, table: string, chain: string): Promise<string | undefined>;
   legacyChain(family: string, table: string, chain: string): Promise<string | undefined>;
@@ -30,7 +31,11 @@ const PARALLEL_READS = 4;
 async function saveIpsets(scope: Scope, ...name: string[]): Promise<Map<string, string>> {
   try {
     const text = (await runIn(scope, 'ipset', ['save', ...name])).stdout.toString();
-    const sets = text.split(/^(?=create )/m).filter(Boolean);
+    // No check uses a comment, and one may hold a line break.
+    const sets = text
+      .replace(/ comment "[^"]*"/g, '')
+      .split(/(?<=\n)(?=create )/)
+      .filter(Boolean);
     return new Map(sets.map((set) => [set.split(' ', 2)[1] ?? '', set]));
   } catch (error) {
     if (error instanceof ToolError && error.stderr.includes('does not exist')) return new Map();
@@ -55,6 +60,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     return {
       firewallTables: (family) => firewall.tables(family),
       bridgeTables: () => firewall.bridgeTables(),
+      refusedChains: (family) => firewall.refusedChains(family),
       iptablesChain: (family, table, chain) => limit(() => firewall.iptablesChain({ family, table }, chain)),
       legacyChain: (family, table, chain) => firewall.legacyChain({ family, table }, chain),
       nftChain: (family, table, chain) => limit(() => firewall.nftChain({ family, table }, chain)),
