@@ -1,20 +1,24 @@
 import { once } from 'node:events';
-import type { Memory } from '../../probes/facts.ts';
-import { stopwatch } from '../../probes/host/io/clock.ts';
-import { readGauge } from '../../probes/inspect.ts';
-import { checks, gauges } from '../../probes/registry.ts';
+import { messageOf } from '../../probes/errors.ts';
+import { type Notification, watchNetwork } from '../../probes/host/net/netlink-watch.ts';
 import { assemble } from '../assemble.ts';
 import { openContext } from '../context.ts';
-import { observe, sampleCounters, withFacts } from '../cycle.ts';
+import { ChangeFinder } from '../history/changes.ts';
 import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';
+import { type Found, Pacer } from '../react/pacer.ts';
+import { type Audience, Passes } from '../react/passes.ts';
+import type { Report } from '../report.ts';
 import { Board } from '../serve/board.ts';
 import { garbageCollector } from '../serve/garbage.ts';
 import { startHttp } from '../serve/http.ts';
 import { Log } from '../serve/log.ts';
 import { Publisher } from '../serve/publisher.ts';
-import { repeat } from '../serve/schedule.ts';
+import { Allowance, Bell, repeat } from '../serve/schedule.ts';
 import { version } from '../version.ts';
+
+/** A fault that comes and goes must not make the agent probe, and ask the API server, without pause. */
+const [EARLY_CYCLES, SECONDS_PER_EARLY_CYCLE] = [4, 30];
 
 export async function serve(options: Options): Promise<number> {
   const stopper = new AbortController();
@@ -26,37 +30,80 @@ export async function serve(options: Options): Promise<number> {
   const live = context.api !== undefined;
   const log = new Log();
   const board = new Board(options.interval);
+  const { history } = board;
   const refreshHttp = await startHttp(options, board, log);
   const publisher = context.api && !options.observeOnly ? new Publisher(context.api) : undefined;
   const ledger = new Ledger(options.silences, live, Math.min(options.interval, 30) / 2);
   const collectGarbage = garbageCollector();
-  const remembered: Memory = new Map();
+  const finder = new ChangeFinder();
+  const bell = new Bell();
+  const earlyCycles = new Allowance(EARLY_CYCLES, 1 / SECONDS_PER_EARLY_CYCLE);
+  let toPublish: Report | undefined;
   log.write.info({ version, intervalSeconds: options.interval, observeOnly: !publisher }, 'started');
 
-  async function cycle(): Promise<void> {
-    const elapsed = stopwatch();
-    // Live, the last cycle is the counters' earlier sample. A snapshot holds its own.
-    const memory = live ? remembered : await sampleCounters(context);
-    const [observation, readings] = await withFacts(context, { memory, stop }, (facts) =>
-      Promise.all([observe(facts, checks), Promise.all(gauges.map((gauge) => readGauge(gauge, facts)))]),
-    );
-    if (stop.aborted) return;
-    const { report, changes, unconfirmed } = assemble(observation, ledger);
-    // After a restart, a lasting fault that only a probe shows must not flip the condition for one interval.
-    const premature = unconfirmed && !board.report && report.status === 'ok';
-    board.post({ report, results: observation.results, gauges: readings, finishedAt: Date.now(), seconds: elapsed() });
-    log.cycle(report, changes);
+  const audience: Audience = {
+    read(reading) {
+      const changes = finder.compare(reading);
+      history.noteChanges(changes);
+      log.changes(changes);
+      return changes.length > 0;
+    },
+    show({ observation, gauges, settings, seconds }) {
+      const { changes, unconfirmed, ...assembled } = assemble(observation, ledger);
+      const report = history.noteFindings(assembled.report, changes);
+      history.settings = { schemaVersion: 1, node: report.node, sections: settings };
+      // After a restart, a lasting fault that only a probe shows must not flip the condition for one interval.
+      const premature = unconfirmed && !board.report && report.status === 'ok';
+      board.post({ report, results: observation.results, gauges, finishedAt: Date.now(), seconds });
+      log.cycle(report, changes);
+      if (report.notice === undefined) publisher?.note(changes);
+      toPublish = premature || report.notice !== undefined ? undefined : report;
+    },
+    isShown: (check, subject) => !!board.report?.findings.some((it) => it.check === check && it.subject === subject),
+    wantCycle() {
+      if (earlyCycles.secondsUntil(1) > 0) return;
+      earlyCycles.spend(1);
+      bell.ring();
+    },
+  };
+  const passes = new Passes(context, audience, stop);
 
+  async function cycle(): Promise<void> {
+    await passes.cycle();
+    if (stop.aborted) return;
     collectGarbage();
     await refreshHttp();
-    if (!publisher || report.notice !== undefined) return;
-    publisher.note(changes);
-    if (premature) return;
+    const report = toPublish;
+    if (!publisher || !report) return;
     await log.attempt('writing the Node condition', () => publisher.writeCondition(report));
     await log.attempt('writing Events', () => publisher.writeEvents(report.node));
   }
 
-  await Promise.race([stopped, repeat(options.interval, stop, () => log.attempt('the cycle', cycle))]);
+  function react(): void {
+    const pacer = new Pacer();
+    const hear = (notification: Notification): void => {
+      finder.hear(notification);
+      pacer.ask(notification.routine ? 'routine' : 'urgent');
+    };
+    const giveUp = (error: unknown): void => {
+      if (stop.aborted) return;
+      history.notice = `changes may be seen only at the interval: ${messageOf(error)}`;
+      log.write.warn({ reason: messageOf(error) }, 'changes may be seen only at the interval');
+    };
+    const pass = async (urgent: boolean): Promise<Found> => {
+      let found: Found = 'nothing';
+      await log.attempt('the pass after a change', async () => {
+        found = await passes.pass(urgent);
+      });
+      collectGarbage();
+      return found;
+    };
+    const watches = [watchNetwork('netfilter', { signal: stop }, hear), watchNetwork('route', { signal: stop }, hear)];
+    Promise.all([...watches, pacer.run(stop, pass)]).catch(giveUp);
+  }
+
+  if (live) react();
+  await Promise.race([stopped, repeat(options.interval, stop, () => log.attempt('the cycle', cycle), bell)]);
   log.write.info({ signal: String(stop.reason) }, 'stopping');
   await log.close();
   return 0;

@@ -2,6 +2,7 @@ import { type Logger, pino, stdTimeFunctions } from 'pino';
 import { Absent, messageOf } from '../../probes/errors.ts';
 import { within } from '../../probes/host/io/clock.ts';
 import { blindChecks } from '../check-summary.ts';
+import type { ChangeEntry } from '../history/entries.ts';
 import type { Change } from '../ledger.ts';
 import { counts, type Report } from '../report.ts';
 import { printable } from '../terminal.ts';
@@ -41,6 +42,11 @@ export class Log {
       if (!this.#blind.delete(id)) this.write.warn({ check: id, reason }, 'check erred');
     for (const id of this.#blind) this.write.info({ check: id }, 'check recovered');
     this.#blind = new Set(blind.map(({ id }) => id));
+  }
+
+  changes(entries: ChangeEntry[]): void {
+    for (const { at, section, lines, more, by } of entries)
+      this.write.info({ at, lines, more, by }, `${section} changed`);
   }
 
   /** Runs a chore that may fail without harm to the rest. */

@@ -1,20 +1,18 @@
+import { createHash } from 'node:crypto';
 import { addressOf, contains, families, type Family, networkOf } from '../address.ts';
 import type { Route } from '../host/net/routing.ts';
+import { obtain } from '../memoized.ts';
+import { passingChain, passingLink } from '../workload-names.ts';
 import type { Model } from './model.ts';
 import { routeText, routingRuleText } from './route/text.ts';
 import { chainLabel, type Rule } from './rule.ts';
 
-/** The chains that come and go with Services and pods. */
-const passingChain =
-  /^(KUBE-(SVC|SVL|SEP|EXT|FW|XLB|HP|POD-FW|NWPLCY)-|CNI-(DN-|SN-)?[0-9a-f]{16,}|cali-(tw|fw|sm|pi|po|pri|pro|from-wl-dispatch|to-wl-dispatch|set-endpoint-mark)-|(service|endpoint|external|firewall)-[A-Z0-9]{8}-|(filter|mangle|raw)-cali-(tw|fw|pi|po|pri|pro)-)/;
-
 /** kube-proxy's comments start with `namespace/name`, and the CNI plugins' hold a sandbox's id. */
 const passingComment = /^[a-z0-9-]+\/[a-z0-9-]+(:\S+)?( |$)|\bid: "/;
-const podLink = /^(cali|veth|lxc|azv|eni|gke)[0-9a-f]{6,}/;
 
 function isPassing({ comment = '', jumps, selector }: Rule): boolean {
   const forWorkload =
-    jumps.some((chain) => passingChain.test(chain)) || podLink.test(selector.in ?? selector.out ?? '');
+    jumps.some((chain) => passingChain.test(chain)) || passingLink.test(selector.in ?? selector.out ?? '');
   return forWorkload || passingComment.test(comment);
 }
 
@@ -47,9 +45,24 @@ async function ruleLines(model: Model, family: Family): Promise<string[]> {
 }
 
 /** The policies and rules that are not there for one Service or pod. */
+export async function exactFirewallLines(model: Model): Promise<string[]> {
+  return (await Promise.all(families.map((family) => ruleLines(model, family)))).flat();
+}
+
 export async function firewallLines(model: Model): Promise<string[]> {
-  const lines = await Promise.all(families.map((family) => ruleLines(model, family)));
-  return lines.flat().map(await anonymiser(model));
+  return (await exactFirewallLines(model)).map(await anonymiser(model));
+}
+
+const isLasting = ({ table, hops, dst }: Route): boolean =>
+  table !== 'local' && !passingLink.test(hops[0]?.device ?? '') && !contains('fe80::/10', dst);
+
+/** The routing rules, and the routes that are not there for one pod. */
+export async function exactRoutingLines(model: Model): Promise<string[]> {
+  const lines = families.map(async (family) => [
+    ...(await model.routingRules(family)).map((rule) => `${family} rule ${routingRuleText(rule)}`),
+    ...(await model.routes(family)).filter(isLasting).map((route) => `${family} route ${routeText(route)}`),
+  ]);
+  return (await Promise.all(lines)).flat();
 }
 
 /** Routes to single pods are left out, and those to other nodes' pods become one line for each way. */
@@ -59,7 +72,7 @@ export async function routingLines(model: Model, peerSubnets: string[] = []): Pr
   const peers = new Set(peerSubnets);
   const line = (route: Route): string[] => {
     const { device = '', gateway } = route.hops[0] ?? {};
-    if (route.table === 'local' || podLink.test(device) || contains('fe80::/10', route.dst)) return [];
+    if (!isLasting(route)) return [];
     const toPeer =
       tunnels.includes(device) || (gateway !== undefined && (route.protocol === 'bird' || peers.has(route.dst)));
     return [toPeer ? `other nodes' pods by ${device}` : routeText(route)];
@@ -72,4 +85,24 @@ export async function routingLines(model: Model, peerSubnets: string[] = []): Pr
     lines.push(...new Set(routes.sort()));
   }
   return lines;
+}
+
+/** The chains of kube-proxy and the CNI plugins differ from node to node with their pods, and in the order of their hooks. */
+const ofCluster =
+  /(\/|-[jg] |jump |goto )(KUBE-|CNI-|cali-|CILIUM_|FLANNEL-)|^nftables \S+ (kube-proxy|calico|cni_\w+)\//;
+
+/** From `firewallLines`, one line for each of the host's own chains that does something: its policy, and a hash of its rules. */
+export function hostChainDigests(lines: string[]): string[] {
+  const chains = new Map<string, { policy: string[]; rules: string[] }>();
+  for (const line of lines.filter((it) => !ofCluster.test(it) && !it.endsWith(': policy accept'))) {
+    const [label, text] = [line.slice(0, line.indexOf(': ')), line.slice(line.indexOf(': ') + 2)];
+    const chain = obtain(chains, label, () => ({ policy: [], rules: [] }));
+    chain[text === 'policy drop' ? 'policy' : 'rules'].push(text);
+  }
+  return [...chains].map(([label, { policy, rules }]) => {
+    const hash = createHash('sha256').update(rules.join('\n')).digest('hex').slice(0, 8);
+    const counted =
+      rules.length > 0 ? [`${rules.length} ${rules.length === 1 ? 'rule' : 'rules'} with hash ${hash}`] : [];
+    return `${label}: ${[...policy, ...counted].join(', ')}`;
+  });
 }
