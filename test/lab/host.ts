@@ -53,6 +53,7 @@ const noApi = () => Promise.reject(new Absent('there are no credentials for the 
 const bare = {
   processes: [],
   links: [],
+  refusedChains: [],
   stuckSockets: [],
   trackedConnections: { entries: [], complete: true },
   rulePackets: undefined,
