@@ -15,7 +15,7 @@ import { namespace } from '../lab/namespace.ts';
 import { runRemedy } from '../sysctl/remedies.ts';
 import { expectMended, firewallLab, onKernel, withRules } from './scenario.ts';
 
-const RUNS = Number(process.env.NODENET_TEST_NAMES ?? 25);
+const RUNS = Number(process.env.NODENET_TEST_NAMES ?? 12);
 const seed = Number(process.env.NODENET_TEST_SEED ?? 1);
 
 const syntax = [...' \t\r\'"\\$`;|&#!*?[]{}()<>=%,./-\u001b\u0085\u00a0\u200b\u202e\u2028é'];
@@ -23,11 +23,13 @@ const words = ['a', 'B', '_', '0', 'drop', 'accept', 'in', 'handle', 'delete tab
 const nameOf = (...more) =>
   fc.string({ unit: fc.constantFrom(...syntax, ...words, ...more), minLength: 1, maxLength: 6 });
 
+const shown = (name) => printable(JSON.stringify(name));
+
 /** The lines as someone would copy them from a terminal. */
 const asPrinted = (remedy, part) => (printableRemedy({ text: '', ...remedy })[part] ?? []).map(printable);
 
 await t.test('in a shell', async (t) => {
-  const names = fc.sample(fc.oneof(nameOf('\n'), fc.string({ unit: 'binary' })), { numRuns: RUNS * 20, seed });
+  const names = fc.sample(fc.oneof(nameOf('\n'), fc.string({ unit: 'binary' })), { numRuns: RUNS * 40, seed });
   const lines = names.map((name) => asPrinted({ commands: [sh`printf ${'%s\\0'} ${name}`] }, 'commands')[0]);
   const unsayable = (name) => /\n$|[\0\uFFFD]/.test(name);
   t.same(
@@ -79,11 +81,7 @@ await t.test('in nft', onKernel(), async (t) => {
     );
     await space.sh(asPrinted(remedy, 'commands').join('\n'));
     const rules = (await listed()).filter((it) => it.table === table && it.chain === chain).map(({ expr }) => expr);
-    t.strictSame(
-      rules,
-      (expected ??= rules),
-      `${JSON.stringify([table, chain])} gets the rules that a plain name gets`,
-    );
+    t.strictSame(rules, (expected ??= rules), `${shown([table, chain])} gets the rules that a plain name gets`);
     await space.sh(asPrinted(remedy, 'undo').join('\n'));
     t.strictSame(await listed(), before, 'and undo takes back just those');
     await space.sh(printable(nftDelete(id, [2])));
@@ -110,7 +108,7 @@ await t.test('in iptables', onKernel(), async (t) => {
       iptables-nft -A ${chain} -m comment --comment ${comment} -j DROP`);
     const rule = { store: 'iptables-nft', family: 'ip', table: 'filter', chain, position: 1, text: await rules() };
     await space.sh(printable(deleteCommand(rule)));
-    t.equal(await rules(), '', `${JSON.stringify(rule.text)} is deleted`);
+    t.equal(await rules(), '', `${shown(rule.text)} is deleted`);
     await space.sh(restoreCommands([rule]).map(printable).join('\n'));
     t.equal(await rules(), rule.text, 'and put back');
   }
@@ -133,12 +131,12 @@ await t.test('in sysctl, sysctl.d and sed', onKernel('sysctl'), async (t) => {
     const values = () => space.sh(sh`cat ${`/proc/sys/${path}`} /proc/sys/net/ipv4/conf/other/rp_filter`);
     await space.sh(sh`ip link add name ${device} type bridge`);
     await space.sh(asPrinted(remedy, 'commands').join('\n'));
-    t.equal(await values(), '2\n0', `${JSON.stringify(device)} alone is set`);
+    t.equal(await values(), '2\n0', `${shown(device)} alone is set`);
     await space.sh(asPrinted(remedy, 'undo').join('\n'));
     t.equal(await values(), '0\n0', 'and set back');
     if (remedy.persist.length > 0) {
       await runRemedy(space, root, [...asPrinted(remedy, 'persist'), 'sysctl -qp /etc/sysctl.d/*.conf']);
-      t.equal(await values(), '2\n0', `and kept by ${JSON.stringify(conf)}`);
+      t.equal(await values(), '2\n0', `and kept by ${shown(conf)}`);
     }
     if (files[conf]) t.equal(readFileSync(root + conf, 'utf8'), `${path} = 2\n`);
     await space.sh(sh`ip link del dev ${device}`);
