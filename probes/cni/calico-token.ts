@@ -36,14 +36,37 @@ function expiring(path: string, expiresAt: number, writtenAt: number, now: numbe
   };
 }
 
+/** The API server itself allows a minute. */
+const SKEW_MILLISECONDS = 300_000;
+
+/** The API server judges a token by its own clock, so this node's clock proves it bad only if it too has been set back. */
+function premature(path: string, notBefore: number, writtenAt: number, now: number): Problem {
+  const wasSetBack = writtenAt > now + SKEW_MILLISECONDS;
+  const failure = "pods can be neither started nor deleted until then: 'connection is unauthorized'";
+  return {
+    subject: path,
+    severity: wasSetBack ? 'critical' : 'warning',
+    summary: `The token of Calico's plugin is not valid before ${iso(notBefore)}: ${wasSetBack ? 'it was issued while the clock ran ahead' : "the API server's clock ran ahead, or this node's is behind"}`,
+    impact: [wasSetBack ? failure : `if this node's clock is right, ${failure}`],
+    evidence: [
+      { source: path, text: `was written at ${iso(writtenAt)}, with a token good from ${iso(notBefore)}` },
+      { source: 'clock', text: `it is now ${iso(now)}` },
+    ],
+    remedy: {
+      text: `Correct the clocks, the hypervisor's too, and start the kubelet only after time sync. ${RESTART} Do the same for every other pod that gets 'Unauthorized'.`,
+    },
+  };
+}
+
 export const calicoToken = defineCheck({
   id: 'cni.calico-token',
-  title: "The token of Calico's plugin has not expired",
+  title: "The token of Calico's plugin is valid now",
   about:
     "Calico's plugin calls the API server with a token from calico-kubeconfig, which lasts a day and which calico-node renews. " +
-    'When renewal is off or stalls, running pods are fine and no pod can start or stop. Only the expiry is read. A token that has not expired can still be refused, which the node cannot see.',
+    'When renewal is off or stalls, running pods are fine and no pod can start or stop. So it is when the token was issued while the clock ran ahead. Only its times are read. A token can be refused for other reasons, which the node cannot see.',
   quietOn: [
     'tokens with no expiry, and client certificates',
+    'clocks that differ by less than five minutes',
     'a leftover kubeconfig where Calico is not in use',
     'the first two minutes after a boot',
   ],
@@ -58,7 +81,8 @@ export const calicoToken = defineCheck({
     if (path === undefined) return skip("Calico's config names no kubeconfig");
     const [found, { now }] = await Promise.all([facts.get(token), facts.get(clock)]);
     if (found) {
-      const { expiresAt, writtenAt } = found;
+      const { expiresAt, notBefore = 0, writtenAt } = found;
+      if (notBefore > now + SKEW_MILLISECONDS) return [premature(path, notBefore, writtenAt, now)];
       if (expiresAt === undefined || now < overdueAt(expiresAt, writtenAt)) return [];
       // A node that was off for a day wakes with an expired token.
       if ((await isRecent(facts)) && (await signsOf(facts, calicoNode)).present)

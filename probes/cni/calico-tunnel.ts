@@ -12,6 +12,7 @@ import { podNetwork } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
 import { sh } from '../shell.ts';
 import { annotated, calicoTwins } from './facts/calico.ts';
+import { missingTunnelModule } from './facts/kernel-module.ts';
 
 /** Each tunnel's link, and the annotation that holds this node's address on it. */
 const tunnelKeys = {
@@ -29,6 +30,8 @@ interface Fault {
 const UNMANAGE =
   'Then restart calico-node on this node, and tell NetworkManager or systemd-networkd to leave cali*, tunl* and vxlan*.calico alone.';
 
+const moduleOf = (link: string): string => (link === 'tunl0' ? 'ipip' : 'vxlan');
+
 function faultOf(
   name: string,
   link: Link | undefined,
@@ -36,12 +39,11 @@ function faultOf(
   carriesRoutes: boolean,
 ): Fault | undefined {
   if (!link) {
-    const module = name === 'tunl0' ? 'ipip' : 'vxlan';
     return address === undefined
       ? undefined
       : {
           text: 'does not exist',
-          advice: `Check that the kernel has the ${module} module, and read calico-node's log.`,
+          advice: `Check that the kernel has the ${moduleOf(name)} module, and read calico-node's log.`,
         };
   }
   // The kernel makes tunl0, down, whenever its module loads.
@@ -100,7 +102,7 @@ export const calicoTunnel = defineCheck({
     if (cni === 'canal') return skip("Canal uses flannel's tunnel");
     const [node, all, twins] = await Promise.all([facts.ifKnown(ownNode), facts.get(links), facts.get(calicoTwins)]);
     const hasPeers = remotes.length > 0 || (await otherNodes(facts)).length > 0;
-    const problems = Object.entries(tunnelKeys).flatMap(([name, key]) => {
+    const judged = Object.entries(tunnelKeys).map(async ([name, key]) => {
       const [address, twin] = [annotated(node, key), twins.get(key)];
       const link = all.find((candidate) => candidate.name === name);
       // With eBPF the links need no address, and vxlan.calico serves both families.
@@ -117,8 +119,13 @@ export const calicoTunnel = defineCheck({
         address === undefined
           ? `uses ${name} to reach other nodes`
           : `the Node has projectcalico.org/${key}: ${address}`;
-      return fault ? [broken(name, fault, expected, hasPeers)] : [];
+      if (!fault) return [];
+      const fact = link ? undefined : missingTunnelModule.get(moduleOf(name));
+      const module = fact && (await facts.ifKnown(fact));
+      const explained = module ? { text: `${fault.text}, because ${module.text}`, advice: module.advice } : fault;
+      return [broken(name, explained, expected, hasPeers)];
     });
+    const problems = (await Promise.all(judged)).flat();
     const starting =
       problems.length > 0 && twins.size === 0 && (await mayBeStarting(facts, calicoNode, config.modifiedAt));
     if (starting) return skip('calico-node is still starting');

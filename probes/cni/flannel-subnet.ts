@@ -6,9 +6,12 @@ import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { type AgentSigns, kubeletRuns, logsOf, mayBeStarting, signsOf } from '../node/cni/agents.ts';
 import { agentOf, configInUse, configOf } from '../node/cni/config-in-use.ts';
+import { flannelNote } from '../node/cni/flannel-notes.ts';
 import { subnetFileOf } from '../node/cni/networks.ts';
 import { type SubnetEnv, subnetEnv } from '../node/cni/subnet-env.ts';
 import { podNetwork } from '../node/pods/network.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
+import { type MissingModule, missingTunnelModule } from './facts/kernel-module.ts';
 import { PODS_STUCK } from './wording.ts';
 
 /** flanneld's net-conf.json, in the ConfigMap that the kubelet has mounted for its pod. */
@@ -22,6 +25,22 @@ const netConf = defineFact(async (host, facts) => {
 });
 
 type Fault = Pick<Problem, 'summary' | 'impact' | 'evidence'> & Partial<Pick<Problem, 'severity'>>;
+
+/** k3s writes the settings of its built-in flannel beside its CNI folder. */
+const k3sNetConf = defineFact(async (host, facts) => {
+  const [etc, inFolder] = (await facts.get(configInUse)).path.split(/(?<=\/agent\/etc)\/cni\/net\.d\//);
+  return inFolder === undefined ? undefined : host.flannelNetConf(`${etc ?? ''}/flannel/net-conf.json`);
+});
+
+/** Every node has the same backend, so any of them can tell it. */
+async function missingModule(facts: Facts): Promise<MissingModule | undefined> {
+  const settings = (await facts.ifKnown(netConf)) ?? (await facts.ifKnown(k3sNetConf));
+  const nodes = [await facts.ifKnown(ownNode), ...(await otherNodes(facts))];
+  const backend = settings?.backend ?? nodes.map((node) => flannelNote(node, 'backend-type')).find(Boolean);
+  // VXLAN is what flannel's manifest and k3s ask for.
+  const fact = missingTunnelModule.get(backend ?? 'vxlan');
+  return fact && facts.ifKnown(fact);
+}
 
 /** The two settings on which flanneld exits at start. */
 async function whyFlanneldStops(facts: Facts): Promise<(Evidence & { advice: string }) | undefined> {
@@ -96,9 +115,14 @@ async function faultIn(
     (await facts.get(links)).some(({ name }) => name.startsWith('flannel'))
   )
     return undefined;
+  // flanneld registers in its Node before it writes the file.
+  const node = await facts.ifKnown(ownNode);
+  const byHand = node !== undefined && flannelNote(node, 'backend-type') === undefined;
   return {
     severity: remotes.length > 0 ? 'critical' : 'warning',
-    summary: `${path} exists, but flanneld has not set up this node: the file was probably written by hand`,
+    summary: byHand
+      ? `${path} exists, but flanneld has not set up this node: the file was probably written by hand`
+      : "flanneld is not running, so nothing makes this node's routes to other nodes' pods",
     impact: [UNREACHABLE, 'new pods stop starting at the next boot, which empties /run'],
     evidence: [{ source: 'links and routes', text: "there is no flannel link, and no route to another node's pods" }],
   };
@@ -110,7 +134,7 @@ export const flannelSubnet = defineCheck({
   about:
     "flannel's plugin takes the pod subnet from /run/flannel/subnet.env, which flanneld writes once it is up. The file must " +
     "exist, parse as the plugin parses it, and agree with flannel's network and the Node's podCIDR. A file with no flanneld " +
-    'behind it lets pods start, but no routes get made.',
+    'behind it lets pods start, but no routes get made. Where flanneld does not start, the check also looks for the kernel module of its tunnel.',
   quietOn: [
     'the first two minutes after a boot or an install',
     'a flannel config or binary that is not in use',
@@ -123,6 +147,8 @@ export const flannelSubnet = defineCheck({
     'loadFlannelSubnetEnv failed',
     "failed to load flannel 'subnet.env' file",
     'pod cidr not assigned',
+    'flannel exited: operation not supported',
+    'Error registering network: operation not supported',
     "specified in the flannel net config doesn't contain",
   ],
   async run(facts) {
@@ -142,7 +168,9 @@ export const flannelSubnet = defineCheck({
           ],
         };
     if (!fault) return [];
-    const why = await whyFlanneldStops(facts);
+    const setting = await whyFlanneldStops(facts);
+    const module = setting || env ? undefined : await missingModule(facts);
+    const why = setting ?? module;
     if (!env && !why && (await mayBeStarting(facts, agent, config.modifiedAt)))
       return skip('flanneld is still starting');
     const advice = signs.running
@@ -153,6 +181,7 @@ export const flannelSubnet = defineCheck({
         subject: path,
         severity: 'critical',
         ...fault,
+        ...(module && { summary: `flanneld cannot make its tunnel, because ${module.text}` }),
         evidence: [
           ...fault.evidence,
           { source: 'processes', text: signs.text },

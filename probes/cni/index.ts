@@ -8,6 +8,7 @@ import { calicoMtuFile } from './calico-mtu-file.ts';
 import { calicoNodename } from './calico-nodename.ts';
 import { calicoToken, tokenExpiryGauge } from './calico-token.ts';
 import { calicoTunnel } from './calico-tunnel.ts';
+import { changedNetwork } from './changed-network.ts';
 import { flannelSubnet } from './flannel-subnet.ts';
 import { foreignPods } from './foreign-pods.ts';
 import { invalidConfig } from './invalid-config.ts';
@@ -18,6 +19,8 @@ import { multusReadiness } from './multus-readiness.ts';
 import { noConfig } from './no-config.ts';
 import { notLoaded } from './not-loaded.ts';
 import { configOutline, networkOutline } from './outline.ts';
+import { runtimeProxy } from './runtime-proxy.ts';
+import { specVersion } from './spec-version.ts';
 import { staleConfig } from './stale-config.ts';
 
 export const cni: Area = {
@@ -27,15 +30,18 @@ export const cni: Area = {
     invalidConfig,
     missingPlugin,
     brokenPlugin,
+    specVersion,
     notLoaded,
     calicoNodename,
     flannelSubnet,
     agent,
     multusReadiness,
     calicoToken,
+    runtimeProxy,
     calicoMtuFile,
     bridgeSubnet,
     leases,
+    changedNetwork,
     calicoAddress,
     calicoTunnel,
     calicoBgp,

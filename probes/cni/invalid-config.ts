@@ -3,8 +3,8 @@ import { addressOf, bitsOf, canonical, familyOf, isCidr, networkOf, prefixOf } f
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import type { CniPlugin } from '../host/cni/config.ts';
-import { mayBeStarting } from '../node/cni/agents.ts';
-import { configChoice } from '../node/cni/config-in-use.ts';
+import { mayBeStarting, signsOf } from '../node/cni/agents.ts';
+import { agentOf, configChoice } from '../node/cni/config-in-use.ts';
 import { cniConfigs, type ConfigFile } from '../node/cni/configs.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { moveAway, NODE_NOT_READY, PODS_STUCK } from './wording.ts';
@@ -95,10 +95,18 @@ export const invalidConfig = defineCheck({
     if (unfinished && (await mayBeStarting(facts, first.pods?.network.agent, first.modifiedAt)))
       return skip('the CNI is still starting');
     const tried = selected.length > 0 ? selected : files.filter(({ fault }) => fault);
+    // A config whose agent is not on the node is a leftover, and pods must not be moved onto it.
+    const fallbacks: ConfigFile[] = [];
+    for (const file of files) {
+      if (!file.pods || file.pods.stock || lateFault(file, true)) continue;
+      const agent = agentOf(file.pods);
+      const signs = agent && (await signsOf(facts, agent));
+      if (!signs || signs.present || !signs.podsKnown) fallbacks.push(file);
+    }
     return tried.flatMap((file, index) => {
       const fault = file.fault ?? lateFault(file, index === 0);
       if (!fault || choice?.leftovers.some(({ config }) => config.path === file.path)) return [];
-      const next = files.find((other) => other !== file && other.pods && !other.pods.stock && !lateFault(other, true));
+      const next = fallbacks.find((other) => other !== file);
       return [unusable(file, fault, settings.runtime, selected.length > 0 ? next : undefined)];
     });
   },

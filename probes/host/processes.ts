@@ -18,9 +18,21 @@ export interface Process {
   inPod: boolean;
 }
 
+/** The proxy that a Go program takes from its environment for HTTPS. */
+export interface ProxySettings {
+  /** Its host and port, without a user or a password. */
+  proxy: string;
+  /** The entries of NO_PROXY. */
+  exceptions: string[];
+  /** How many milliseconds after the boot the process started. */
+  startedAfter: number;
+}
+
 export interface ProcessSource {
   /** The running processes that the table of programs lists. */
   processes(): Promise<Process[]>;
+  /** `undefined` for a process with no proxy. Nothing else of its environment leaves the Host. */
+  processProxy(pid: number): Promise<ProxySettings | undefined>;
 }
 
 export function keptFlags(args: string[], kept: readonly string[]): Process['flags'] {
@@ -48,8 +60,37 @@ async function pidsOn(disk: Disk): Promise<string[]> {
   return ((await disk.list('/proc')) ?? []).map(({ name }) => name).filter((name) => /^\d+$/.test(name));
 }
 
+const MILLISECONDS_PER_TICK = 10;
+
+function proxySettingsOf(environment: string, stat: string): ProxySettings | undefined {
+  const entries = environment.split('\0');
+  const valueOf = (name: string): string | undefined =>
+    [name, name.toLowerCase()]
+      .map((key) => entries.find((entry) => entry.startsWith(`${key}=`))?.slice(key.length + 1))
+      .find(Boolean);
+  const url = valueOf('HTTPS_PROXY');
+  if (url === undefined) return undefined;
+  // A password can hold any character, so only what follows the last @ is looked at.
+  const proxy = /^([\w.-]+|\[[\da-f:]+\])(:\d+)?(?=\/?$)/i.exec(url.trim().replace(/^.*@|^\w+:\/\//s, ''))?.[0];
+  const exceptions = (valueOf('NO_PROXY') ?? '').split(',').map((entry) => entry.trim().toLowerCase());
+  // The start time is the 22nd field, and the process's name in the second can hold spaces.
+  const ticks = Number(stat.replace(/^.*\) /s, '').split(' ')[19] ?? 0);
+  return {
+    proxy: proxy ?? 'a proxy',
+    exceptions: exceptions.filter((entry) => /^[\w.:*/[\]-]+$/.test(entry)),
+    startedAfter: ticks * MILLISECONDS_PER_TICK,
+  };
+}
+
 export function processSource({ disk, ownDisk }: Cycle): ProcessSource {
   return {
+    async processProxy(pid) {
+      const view = (await disk.locate(`/proc/${pid}`)) ? disk : ownDisk;
+      const [environment, stat] = await Promise.all(
+        ['environ', 'stat'].map((name) => view.text(`/proc/${pid}/${name}`)),
+      );
+      return proxySettingsOf(environment ?? '', stat ?? '');
+    },
     async processes() {
       // A host root without /proc leaves the agent's own, which shows the node's processes under hostPID.
       const onHost = await pidsOn(disk);

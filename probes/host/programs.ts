@@ -51,7 +51,7 @@ export const programs: Record<string, readonly string[]> = {
   bgpd: [],
   gobgpd: [],
   'cilium-agent': [],
-  'kube-router': [],
+  'kube-router': ['run-router', 'nodes-full-mesh', 'enable-pod-egress'],
   weaver: [],
   'antrea-agent': [],
   'aws-k8s-agent': [],

@@ -18,7 +18,7 @@ export const flushOnReload = defineCheck({
     await facts.get(kubeletPresence);
     const flushers = (await facts.get(ruleFlushers)).filter(({ service }) => service === 'nftables.service');
     if (flushers.length === 0) return [];
-    const [{ live }, { mappings }] = await Promise.all([facts.get(serviceRules), facts.get(hostPortRules)]);
+    const [{ live }, mappings] = await Promise.all([facts.get(serviceRules), facts.get(hostPortRules)]);
     const exposed = mappings.filter(({ rule }) => rule.store !== 'iptables-legacy');
     if (live?.store === 'iptables-legacy' && exposed.length === 0) return [];
     const ports = [...new Set(exposed.map(({ port, protocol }) => `${port}/${protocol}`))];

@@ -3,6 +3,7 @@ import type { Area } from '../check.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { serviceRules } from '../node/services/rules.ts';
+import { damagedRules } from './damaged-rules.ts';
 import { duplicateRules } from './duplicate-rules.ts';
 import { flushOnReload } from './flush-on-reload.ts';
 import { missingHostPort } from './missing-host-port.ts';
@@ -11,18 +12,21 @@ import { splitBackends } from './split-backends.ts';
 import { staleEndpoints } from './stale-endpoints.ts';
 import { staleHostPort } from './stale-host-port.ts';
 import { sync } from './sync.ts';
+import { takenHostPort } from './taken-host-port.ts';
 import { untranslated } from './untranslated.ts';
 
 export const proxy: Area = {
   checks: [
     sync,
     untranslated,
+    damagedRules,
     staleEndpoints,
     noEndpoints,
     splitBackends,
     duplicateRules,
     missingHostPort,
     staleHostPort,
+    takenHostPort,
     flushOnReload,
   ],
   gauges: [

@@ -5,10 +5,10 @@ import { kubeletPresence } from '../node/installation.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { runtime } from '../node/runtime.ts';
 import { iptablesTables, jumpsInto, ruleTables } from '../node/services/tables.ts';
-import { type Table, toolOf } from '../packet/rule.ts';
+import { type Table, tableLabel, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
 import { type HostPortPod, hostPortPods } from './facts/host-port-pods.ts';
-import { clash, hostPortRules } from './facts/host-port-rules.ts';
+import { clash, type HostPort, hostPortRules } from './facts/host-port-rules.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
 
 /** These networks leave hostPorts to the portmap plugin. */
@@ -27,6 +27,11 @@ async function unhookedTable(facts: Facts): Promise<Table | undefined> {
   return undefined;
 }
 
+async function placeOfRules(facts: Facts): Promise<string> {
+  const table = (await facts.get(ruleTables)).find(({ table: name }) => /^(crio-hostports|cni_hostport)$/.test(name));
+  return table ? tableLabel(table) : 'nat/CNI-HOSTPORT-DNAT';
+}
+
 async function lostRules(facts: Facts, pods: HostPortPod[]): Promise<Diagnosis> {
   const flushers = (await facts.ifKnown(ruleFlushers)) ?? [];
   const jump = ['-m', 'addrtype', '--dst-type', 'LOCAL', '-j', 'CNI-HOSTPORT-DNAT'];
@@ -39,7 +44,7 @@ async function lostRules(facts: Facts, pods: HostPortPod[]): Promise<Diagnosis> 
     evidence: [
       rehook
         ? { source: `${toolOf(rehook)} nat/PREROUTING`, text: 'no rule jumps to CNI-HOSTPORT-DNAT' }
-        : { source: 'nat/CNI-HOSTPORT-DNAT', text: 'no rule for those ports, nor in nftables' },
+        : { source: await placeOfRules(facts), text: 'nothing there leads from those ports to the pods' },
       ...flushers.map(({ evidence }) => evidence),
     ],
     remedy: rehook
@@ -88,11 +93,13 @@ export const missingHostPort = defineCheck({
     if (wanting.length === 0) return skip('no running pod is seen to have a hostPort');
     const [{ cni, plugins, dataplane }, rules] = await Promise.all([facts.get(podNetwork), facts.get(hostPortRules)]);
     const byPlugin = plugins.includes('portmap');
-    if (rules.keptElsewhere || dataplane === 'ebpf' || !(byPlugin || needPortmap.includes(cni ?? ''))) {
+    if (dataplane === 'ebpf' || !(byPlugin || needPortmap.includes(cni ?? ''))) {
       return skip('hostPorts are not served by rules that nodenet reads');
     }
+    const isServed = ({ addresses }: HostPortPod, port: HostPort): boolean =>
+      rules.some((it) => clash(it, port) && (addresses.length === 0 || addresses.includes(it.target.address)));
     const pods = wanting
-      .map((pod) => ({ ...pod, ports: pod.ports.filter((port) => !rules.mappings.some((it) => clash(it, port))) }))
+      .map((pod) => ({ ...pod, ports: pod.ports.filter((port) => !isServed(pod, port)) }))
       .filter(({ ports }) => ports.length > 0);
     if (pods.length === 0) return [];
 

@@ -5,7 +5,7 @@ import { describeBlockage } from '../flows/impact.ts';
 import { blockagesOf, flowsOf, tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { API_SERVICE, apiServerAddresses, clusterDnsAddresses, samePort } from '../node/services/core.ts';
+import { API_SERVICE, apiServerAddresses, dnsServicesInUse, samePort } from '../node/services/core.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { isNoEndpointsRule } from '../node/services/refusals.ts';
 import { serviceRules } from '../node/services/rules.ts';
@@ -32,6 +32,7 @@ export const noEndpoints = defineCheck({
   quietOn: [
     'any other Service that has no endpoints',
     'a DNS Service that NodeLocal DNS answers for',
+    "a DNS Service that the kubelet does not give to pods, as with GKE's Cloud DNS",
     'the first two minutes after boot',
   ],
   symptoms: ['has no endpoints', 'has no local endpoints', 'read udp …:53: read: connection refused'],
@@ -45,7 +46,7 @@ export const noEndpoints = defineCheck({
     const answered = flowsOf(traced, 'dns').some(({ status }) => status === 'passes') && live?.mode !== 'ipvs';
     const needed = [
       ...(await facts.get(apiServerAddresses)),
-      ...(answered ? [] : await facts.get(clusterDnsAddresses)),
+      ...(answered ? [] : await facts.get(dnsServicesInUse)),
       ...failures.map(({ flow }) => ({
         name: '',
         address: flow.to.address,

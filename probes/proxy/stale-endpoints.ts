@@ -56,7 +56,7 @@ export const staleEndpoints = defineCheck({
             : 'kube-proxy is not running on this node: start it.',
           commands: await facts.get(kubeProxyRestart),
         },
-        explainedBy: [{ check: 'proxy.sync' }],
+        explainedBy: [{ check: 'proxy.damaged-rules' }, { check: 'proxy.sync' }],
         probed: true,
       },
     ];

@@ -76,7 +76,8 @@ export const staleHostPort = defineCheck({
   ],
   symptoms: ['hostPort … no route to host', 'CNI-HOSTPORT-DNAT'],
   async run(facts) {
-    const { mappings } = await facts.get(hostPortRules);
+    // A map holds each port once, so its elements hide no other.
+    const mappings = (await facts.get(hostPortRules)).filter(({ element }) => !element);
     const rivalry = (a: Mapping, b: Mapping): boolean => a.family === b.family && clash(a, b);
     const firsts = mappings.filter((mapping) => mappings.find((other) => rivalry(mapping, other)) === mapping);
     const problems = firsts.map((first) =>

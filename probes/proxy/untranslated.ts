@@ -10,27 +10,21 @@ import { kubeletRuns } from '../node/cni/agents.ts';
 import { networks } from '../node/cni/networks.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
-import { kubeProxyRestart } from '../node/services/kube-proxy.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { isNoEndpointsRule } from '../node/services/refusals.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import { jumpsInto } from '../node/services/tables.ts';
 import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
+import type { Step } from '../packet/trace/branch.ts';
 import { sh } from '../shell.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
+import { restartRemedy } from './restart.ts';
 
 type Diagnosis = Pick<Problem, 'subject' | 'evidence' | 'remedy' | 'explainedBy'> & {
   /** Completed by ", which stops pods from …". */
   fault: string;
   severity?: Problem['severity'];
 };
-
-async function restartRemedy(facts: Facts): Promise<Problem['remedy']> {
-  const commands = await facts.get(kubeProxyRestart);
-  return commands.length > 0
-    ? { text: 'Restart kube-proxy on this node: it then writes all its rules again.', commands }
-    : { text: 'kube-proxy is not running on this node. Start it, or find why its pod does not stay up.' };
-}
 
 async function noRules(facts: Facts, certain: boolean): Promise<Diagnosis> {
   const flushers = (await facts.ifKnown(ruleFlushers)) ?? [];
@@ -57,8 +51,16 @@ async function noRuleFor(facts: Facts, { cause }: Blockage): Promise<Diagnosis> 
     fault: `kube-proxy has no Service rule for ${what}`,
     evidence: [{ source: cause.source, text: cause.text }, ...others],
     remedy: { ...remedy, text: `See whether a Service has that address and port. If one has: ${remedy.text}` },
-    explainedBy: [{ check: 'dns.cluster-address' }, { check: 'proxy.sync' }],
+    explainedBy: [{ check: 'dns.cluster-address' }, { check: 'proxy.damaged-rules' }, { check: 'proxy.sync' }],
   };
+}
+
+/** A RETURN in any other chain only goes back to its caller, from where the packet can still reach the Service rules. */
+function skipsServices({ rule, stage, depth }: Step): boolean {
+  if (rule?.untracks) return true;
+  if (rule?.table !== 'nat' || (stage !== 'prerouting' && stage !== 'output')) return false;
+  const endsServices = depth === 0 || /^KUBE-(SERVICES$|SV[CL]-|SEP-)/.test(rule.chain);
+  return rule.target === 'ACCEPT' || (rule.target === 'RETURN' && endsServices);
 }
 
 /** The rules are there, so the packet did not get to them. */
@@ -85,12 +87,7 @@ async function bypassed(facts: Facts, { cause, failures }: Blockage): Promise<Di
       },
     };
   }
-  const skipping = failures
-    .flatMap(({ request }) => request.steps)
-    .find(
-      ({ rule }) =>
-        rule?.untracks === true || (rule?.table === 'nat' && ['ACCEPT', 'RETURN'].includes(rule.target ?? '')),
-    );
+  const skipping = failures.flatMap(({ request }) => request.steps).find(skipsServices);
   if (skipping) {
     return {
       subject: skipping.text,
@@ -104,7 +101,7 @@ async function bypassed(facts: Facts, { cause, failures }: Blockage): Promise<Di
     fault: "kube-proxy's Service rules are incomplete on this node",
     evidence: [{ source: cause.source, text: cause.text }],
     remedy: await restartRemedy(facts),
-    explainedBy: [{ check: 'proxy.sync' }],
+    explainedBy: [{ check: 'proxy.damaged-rules' }, { check: 'proxy.sync' }],
   };
 }
 
@@ -114,10 +111,11 @@ async function diagnose(facts: Facts, blockage: Blockage): Promise<Diagnosis | u
   const { destination, kind } = blockage.cause;
   if (rules.live?.ports.some(({ hasEndpoints }) => hasEndpoints)) {
     const ports = await rules.at(destination);
-    const hasRule = blockage.failures.some(({ flow }) =>
-      ports.some(({ port, protocol }) => port === flow.port && protocol === flow.protocol),
+    const own = ports.filter(({ port, protocol }) =>
+      blockage.failures.some(({ flow }) => port === flow.port && protocol === flow.protocol),
     );
-    if (hasRule) return bypassed(facts, blockage);
+    // A Service with no endpoints has nothing to be translated to, even where a rule accepts the packet before it is refused.
+    if (own.length > 0) return own.some(({ hasEndpoints }) => hasEndpoints) ? bypassed(facts, blockage) : undefined;
     // The kubelet may name a resolver that is no Service, and then the packet is right to leave as it is.
     const named = services.some(({ address, origins }) => address === destination && origins[0] !== 'kubelet');
     return named || kind === 'proxy' ? noRuleFor(facts, blockage) : undefined;

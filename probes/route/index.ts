@@ -3,6 +3,7 @@ import { packetModel } from '../node/packet-model.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { routingLines } from '../packet/outline.ts';
 import { blockedFlow } from './blocked-flow.ts';
+import { flannelLink } from './flannel-link.ts';
 import { flannelPeers } from './flannel-peers.ts';
 import { podOverlap } from './pod-overlap.ts';
 
@@ -14,4 +15,4 @@ const routeOutline: Outline = {
   },
 };
 
-export const route: Area = { checks: [podOverlap, flannelPeers, blockedFlow], outlines: [routeOutline] };
+export const route: Area = { checks: [podOverlap, flannelLink, flannelPeers, blockedFlow], outlines: [routeOutline] };

@@ -2,6 +2,7 @@ import t from 'tap';
 import { bridgeSubnet } from '../../probes/cni/bridge-subnet.ts';
 import { runCheck } from '../../probes/inspect.ts';
 import {
+  apiNode,
   bridge,
   bridgePlugin,
   calico,
@@ -13,11 +14,19 @@ import {
   NET_D,
   nodeFacts,
   nodename,
+  result,
+  route,
   subnetEnv,
 } from './nodes.ts';
 import { needsPlugins, pluginNode } from './real-plugins.ts';
 
 const cni0 = (...cidrs) => [link('cni0', 'bridge', cidrs)];
+
+const veth = link('veth1', 'veth', [], { master: 'cni0' });
+const onePod = {
+  ...result('web', 'lab', '10.244.1.5/24', 'cni0', 'veth1'),
+  '/var/lib/cni/networks/lab/10.244.1.5': 'id-web',
+};
 
 await cases(t, bridgeSubnet, {
   fires: {
@@ -32,8 +41,33 @@ await cases(t, bridgeSubnet, {
       },
       { remedy: { commands: ['ip address del 10.244.7.1/24 dev kube-bridge'] } },
     ],
+    'a bridge that has lost the gateway of its pods': [
+      { files: { ...bridge(), ...onePod }, links: [...cni0(), veth] },
+      { summary: /has lost its address/, remedy: { commands: ['ip address add 10.244.1.1/24 dev cni0'] } },
+    ],
+    'a changed address under running pods': [
+      { files: { ...bridge(), ...onePod }, links: [...cni0('10.244.1.9/24'), veth] },
+      { remedy: { commands: ['ip address del 10.244.1.9/24 dev cni0', 'ip address replace 10.244.1.1/24 dev cni0'] } },
+    ],
+    'a config that names a new bridge for the same subnet': [
+      { files: bridge({ bridge: 'cni1' }), links: cni0('10.244.1.1/24') },
+      { summary: /^20-bridge.conflist puts pods on the bridge cni1, but .* is on cni0$/ },
+    ],
+    "a config that has left the Node's podCIDR, with no command": [
+      {
+        files: bridge(),
+        links: cni0('10.244.7.1/24'),
+        nodes: [apiNode('node1', '10.77.0.11', { podCidrs: ['10.244.7.0/24'] })],
+      },
+      { remedy: { text: /^The bridge is right/, commands: undefined } },
+    ],
+    "a bridge that is the node's uplink, with no command": [
+      { files: bridge(), links: cni0('10.77.0.11/24'), routes: [route('0.0.0.0/0', 'cni0', '10.77.0.1')] },
+      { remedy: { text: /^Leave the address/, commands: undefined } },
+    ],
   },
   quiet: {
+    'a bridge with no address and no pod': { files: bridge(), links: cni0() },
     'no bridge yet': { files: bridge() },
     'a bridge with no carrier, beside flannel.1': {
       files: { ...flannel(), ...subnetEnv() },

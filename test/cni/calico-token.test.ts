@@ -18,6 +18,10 @@ const expiringIn = (hours) => ({
   files: { ...onCalico, ...kubeconfig({ token: jwt({ exp: secondsIn(1 + hours) }) }) },
 });
 
+const validIn = (hours) => ({
+  files: { ...onCalico, ...kubeconfig({ token: jwt({ nbf: secondsIn(1 + hours), exp: secondsIn(25 + hours) }) }) },
+});
+
 await cases(t, calicoToken, {
   fires: {
     'an expired token': [expiringIn(-0.5), { subject: path, severity: 'critical', summary: /expired at \d{4}-.*Z$/ }],
@@ -26,10 +30,19 @@ await cases(t, calicoToken, {
       { ...expiringIn(-5), programs: ['calico-node'], fresh: true },
       { remedy: { text: /check this node's clock/ } },
     ],
+    'a token from a clock that has since been set back': [
+      { ...validIn(8), host: { clock: { now: Date.now() - 8 * HOUR, bootedAt: 0 } } },
+      { severity: 'critical', summary: /issued while the clock ran ahead$/ },
+    ],
+    "a token from an API server whose clock is ahead of this node's": [
+      validIn(8),
+      { severity: 'warning', summary: /not valid before/ },
+    ],
     'a missing kubeconfig': [{ files: onCalico, programs: ['calico-node'] }, { summary: /does not exist/ }],
   },
   quiet: {
     'a token with most of its day left': expiringIn(23),
+    'a minute of skew': validIn(1 / 60),
     'a token with no expiry': { files: { ...onCalico, ...kubeconfig({ token: jwt({ sub: 'calico' }) }) } },
     'a token that is no JWT': { files: { ...onCalico, ...kubeconfig({ token: 'abc.def' }) } },
     'a client certificate': { files: { ...onCalico, ...kubeconfig({ 'client-certificate': '/etc/calico.crt' }) } },

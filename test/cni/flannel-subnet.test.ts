@@ -27,6 +27,10 @@ const netConf = {
     '{"Network": "10.244.0.0/16"}',
 };
 
+const backend = (type) => ({ 'flannel.alpha.coreos.com/backend-type': type });
+const VXLAN = 'kernel/drivers/net/vxlan/vxlan.ko.zst: kernel/net/ipv4/udp_tunnel.ko.zst\n';
+const modules = (release, dep) => ({ [`/lib/modules/${release}/modules.dep`]: dep });
+
 await cases(t, flannelSubnet, {
   fires: {
     'a missing file, in a bare folder written a moment ago': [
@@ -71,6 +75,29 @@ await cases(t, flannelSubnet, {
         nodes: [node1('10.244.1.0/24'), apiNode('node2', '10.77.0.12', { podCidrs: ['10.244.2.0/24'] })],
       },
       { severity: 'critical', summary: /written by hand/ },
+    ],
+    'a flanneld that has stopped, and whose routes are gone': [
+      { ...withEnv(), programs: [], nodes: [{ ...node1('10.244.1.0/24'), annotations: backend('host-gw') }] },
+      { summary: /^flanneld is not running/ },
+    ],
+    'a kernel without vxlan': [
+      { files: { ...flannel(), ...modules('6.1', 'kernel/net/bridge/bridge.ko:\n') }, ...flannelPod },
+      { summary: /because the vxlan module is neither/, remedy: { text: /^Install the vxlan module/ } },
+    ],
+    'a kernel whose modules an upgrade removed': [
+      { files: { ...flannel(), ...modules('6.2', VXLAN) } },
+      { summary: /vxlan module/ },
+    ],
+    'a missing file, where vxlan is only not loaded': [
+      { files: { ...flannel(), ...modules('6.1', VXLAN) } },
+      { summary: /has not written/ },
+    ],
+    'a missing file, where the backend needs no vxlan': [
+      {
+        files: { ...flannel(), ...modules('6.1', '') },
+        nodes: [{ ...node1('10.244.1.0/24'), annotations: backend('host-gw') }],
+      },
+      { summary: /has not written/ },
     ],
   },
   quiet: {

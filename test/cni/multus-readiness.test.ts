@@ -10,8 +10,23 @@ await cases(t, multusReadiness, {
       { files: { ...waitingFor('/run/ready'), ...bridge() } },
       { subject: '/run/ready', severity: 'critical' },
     ],
+    'a default network whose config is gone': [
+      { files: multus({ clusterNetwork: `/host${NET_D}/10-flannel.conflist` }) },
+      { subject: `${NET_D}/10-flannel.conflist`, severity: 'critical', summary: /which does not exist$/ },
+    ],
+    'a default network whose config is broken': [
+      { files: { ...multus({ clusterNetwork: `${NET_D}/10-a.conflist` }), [`${NET_D}/10-a.conflist`]: '' } },
+      { summary: /which is empty$/ },
+    ],
   },
   quiet: {
+    "a default network in the runtime's folder": {
+      files: { ...multus({ clusterNetwork: '/host/x/20-bridge.conflist' }), ...bridge() },
+    },
+    "a file that only the daemon's container has": {
+      files: multus({ type: 'multus-shim', clusterNetwork: '/config/net.conf' }),
+    },
+    'a default network that the API server holds': { files: multus({ clusterNetwork: 'default-net' }) },
     'no such setting': { files: { ...multus(), ...bridge() } },
     "a path in the daemon's container": { files: { ...waitingFor(`/host${NET_D}/20-bridge.conflist`), ...bridge() } },
     'a node just booted, whose default network has its config in /run': {

@@ -37,6 +37,12 @@ const sources = [
     /^{"expiresAt":2000000000000}$/,
   ],
   ['kubeconfigTokenExpiry', 'a', `users: [{token: ${SECRET}`, /not valid YAML/],
+  [
+    'pluginApiServer',
+    'a',
+    `clusters: [{name: a, cluster: {server: 'https://[10.96.0.1]:443/${SECRET}'}}]`,
+    /10.96.0.1/,
+  ],
   ['flannelNetConf', 'a.json', JSON.stringify({ Network: '10.244.0.0/16', Backend: { PSK: SECRET } }), /10.244.0.0/],
   [
     'cniAttachments',

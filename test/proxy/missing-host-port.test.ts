@@ -15,6 +15,12 @@ const crio = `iptables -t nat -N KUBE-HOSTPORTS; iptables -t nat -N KUBE-HP-ABC
   iptables -t nat -A KUBE-HOSTPORTS -p tcp -m comment --comment 'k8s_web hostport 80' --dport 80 -j KUBE-HP-ABC
   iptables -t nat -A KUBE-HP-ABC -p tcp -j DNAT --to-destination 10.244.1.5:8080`;
 
+const crioTable = `nft 'table ip crio-hostports {
+  map hostports { type inet_proto . inet_service : ipv4_addr . inet_service; elements = { tcp . 80 : 10.244.1.5 . 8080 }; }
+  chain hostports { dnat ip addr . port to meta l4proto . th dport map @hostports; }
+  chain prerouting { type nat hook prerouting priority dstnat; fib daddr type local goto hostports; }
+}'`;
+
 t.test('the real portmap plugin', { skip: needsPortmap(), timeout: 300_000 }, async (t) => {
   const lab = await stageNode(t, { proxy: 'none' });
   const node = inspector(lab.node, lab.root);
@@ -67,13 +73,20 @@ t.test('the real portmap plugin', { skip: needsPortmap(), timeout: 300_000 }, as
   const standIns = {
     "portmap's nftables backend": `nft -f - <<'END'\n${nftMappings([sandboxIds.pod, lab.ip.pod])}\nEND`,
     "CRI-O's chains": crio,
-    "CRI-O's nftables table":
-      "nft add table ip crio-hostports; nft add chain ip crio-hostports prerouting '{ type nat hook prerouting priority dstnat; }'",
+    "CRI-O's nftables table": crioTable,
   };
   for (const [name, script] of Object.entries(standIns)) {
     await lab.node.sh(`nft flush ruleset\n${script}`);
     t.same(await problems(), [], `rules in the shape of ${name}`);
   }
+
+  t.equal(await dial(lab.peer, lab.ip.node, 80), 'ok');
+  await lab.node.sh('nft flush map ip crio-hostports hostports');
+  t.match(await problems(), [{ evidence: [{}, { source: 'nftables ip crio-hostports' }] }], "CRI-O's element is gone");
+
+  await lab.node.sh('nft flush ruleset');
+  await mapPorts(lab, sandboxIds.gone, '10.244.1.99', [web]);
+  t.match(await problems(), [{ subject: 'hostPort rules' }], "the port's only rule leads to another address");
 
   await lab.node.sh('nft flush ruleset; ip link del veth0a');
   t.same(await problems(), [], 'a result that has outlived its pod');

@@ -1,5 +1,7 @@
 import t from 'tap';
 import { noEndpoints } from '../../probes/proxy/no-endpoints.ts';
+import { untranslated } from '../../probes/proxy/untranslated.ts';
+import { scratch, writeTree } from '../lab/host.ts';
 import { eventually } from '../lab/namespace.ts';
 import { dial, stageNode } from '../lab/node.ts';
 import { inspector } from './inspector.ts';
@@ -28,6 +30,14 @@ for (const mode of ['iptables', 'nftables']) {
         remedy: { text: /^Leave the rule.*kubectl get pods -n kube-system/, commands: { length: 0 } },
       },
     });
+
+    const root = writeTree(scratch(t), { '/var/lib/kubelet/config.yaml': 'clusterDNS: [10.77.0.53]' });
+    t.same(await node.problems(noEndpoints, { root }), [], "pods are given another resolver, as with GKE's Cloud DNS");
+
+    // kube-router accepts what NetworkPolicy allows before kube-proxy can refuse it.
+    await lab.node.sh('iptables -I FORWARD -j ACCEPT');
+    t.same(await node.problems(untranslated), [], "none of kube-proxy's own rules is blamed");
+    await lab.node.sh('iptables -D FORWARD -j ACCEPT');
 
     const clock = { now: Date.now(), bootedAt: Date.now() - 60_000 };
     t.same(await node.problems(noEndpoints, { host: { clock } }), [], 'a node that has just booted');

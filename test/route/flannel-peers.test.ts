@@ -1,55 +1,20 @@
 import t from 'tap';
+import { runCheck } from '../../probes/inspect.ts';
+import { flannelLink } from '../../probes/route/flannel-link.ts';
 import { flannelPeers } from '../../probes/route/flannel-peers.ts';
-import { writeTree } from '../lab/host.ts';
+import { podOverlap } from '../../probes/route/pod-overlap.ts';
+import { eth0, flannel, link, nodeFacts, route, subnetEnv } from '../cni/nodes.ts';
 import { needsRoot } from '../lab/namespace.ts';
 import { dial, stageNode } from '../lab/node.ts';
-import { standInApi } from '../proxy/api.ts';
-import { HOUR, inspector, run } from '../proxy/inspector.ts';
+import { inspector, run } from '../proxy/inspector.ts';
+import { stageFlannel } from './flannel.ts';
 
 t.setTimeout(600_000);
 const options = { skip: needsRoot('bridge', 'iptables-nft'), timeout: 300_000 };
 
-// The VXLAN links and their entries are real. flanneld's files and the Nodes that it annotates are stand-ins.
-async function stageFlannel(t, family, network = 'vxlan') {
-  const lab = await stageNode(t, { family, network });
-  const { ip } = lab;
-  const key = family === 'ipv4' ? 'FLANNEL' : 'FLANNEL_IPV6';
-  writeTree(lab.root, {
-    '/etc/cni/net.d/10-lab.conflist': JSON.stringify({
-      cniVersion: '1.0.0',
-      name: 'lab',
-      plugins: [{ type: 'flannel' }],
-    }),
-    '/run/flannel/subnet.env': `${key}_NETWORK=${ip.clusterCidr}\n${key}_SUBNET=${ip.gateway}/${ip.subnetBits}\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n`,
-  });
-  function peer({
-    name = 'peer',
-    subnet = ip.peerSubnet,
-    address = ip.peer,
-    mac = '02:00:00:00:00:12',
-    backend = 'vxlan',
-    ready = 'True',
-    age = HOUR,
-  } = {}) {
-    const annotations = {
-      'flannel.alpha.coreos.com/backend-type': backend,
-      [`flannel.alpha.coreos.com/${family === 'ipv4' ? 'public-ip' : 'public-ipv6'}`]: address,
-      [`flannel.alpha.coreos.com/${family === 'ipv4' ? 'backend-data' : 'backend-v6-data'}`]: JSON.stringify({
-        VNI: 1,
-        VtepMAC: mac,
-      }),
-    };
-    const conditions = [{ type: 'Ready', status: ready, lastTransitionTime: new Date(Date.now() - age).toISOString() }];
-    return { kind: 'Node', metadata: { name, annotations }, spec: { podCIDRs: [subnet] }, status: { conditions } };
-  }
-  const node = inspector(lab.node, lab.root);
-  const api = (...peers) => standInApi([peer({ name: 'node', subnet: ip.podSubnet, address: ip.node }), ...peers]);
-  return { lab, peer, api, node, problems: (host, memory) => node.problems(flannelPeers, { host, memory }) };
-}
-
 for (const family of ['ipv4', 'ipv6']) {
   t.test(`VXLAN over ${family}`, options, async (t) => {
-    const { lab, peer, api, problems } = await stageFlannel(t, family);
+    const { lab, peer, api, problems } = await stageFlannel(t, flannelPeers, family);
     const { ip } = lab;
     const [link, gateway] = [family === 'ipv4' ? 'flannel.1' : 'flannel-v6.1', ip.peerSubnet.replace(/\/.*/, '')];
     t.same(await problems(), []);
@@ -87,7 +52,7 @@ for (const family of ['ipv4', 'ipv6']) {
 }
 
 t.test('peers that come and go', options, async (t) => {
-  const { lab, peer, api, problems } = await stageFlannel(t, 'ipv4');
+  const { lab, peer, api, problems } = await stageFlannel(t, flannelPeers, 'ipv4');
   const third = (more) =>
     peer({ name: 'third', subnet: '10.244.3.0/24', address: '10.77.0.13', mac: '02:00:00:00:00:13', ...more });
   const silent = {
@@ -123,13 +88,20 @@ t.test('peers that come and go', options, async (t) => {
   t.same(await problems(), [], 'an old FDB entry');
   await lab.node.sh('ip route replace 10.244.2.0/24 via 10.77.0.12');
   t.same([await problems(), await problems(api(peer()))], [[], []], 'DirectRouting');
+  await lab.node.sh('ip link set flannel.1 down; ip link set flannel.1 up');
+  t.same(await problems(), [], 'the idle link that is left after a move to host-gw');
   await lab.node.sh('ip route del 10.244.2.0/24; ip link del flannel.1');
   t.same(await problems(api()), [], 'a cluster of one node');
   t.match(await problems(api(peer())), [{ evidence: [{ text: "flannel's VXLAN link is gone" }] }]);
+  t.match(
+    await problems(),
+    [{ severity: 'critical', evidence: [{ text: /link is gone.* 10.244.2.5$/ }] }],
+    'with no API server',
+  );
 });
 
 t.test('host-gw', options, async (t) => {
-  const { lab, peer, api, problems } = await stageFlannel(t, 'ipv4', 'bridge');
+  const { lab, peer, api, problems } = await stageFlannel(t, flannelPeers, 'ipv4', 'bridge');
   const host = api(peer({ backend: 'host-gw' }));
   t.same(await problems(host), []);
   t.match(await problems(api(peer({ backend: 'host-gw', address: '10.77.0.22' }))), [
@@ -144,4 +116,48 @@ t.test('host-gw', options, async (t) => {
 t.test('another network', options, async (t) => {
   const lab = await stageNode(t, { network: 'routed' });
   t.match(await inspector(lab.node, lab.root).judge(flannelPeers), { skipped: 'flannel is not in use' });
+});
+
+t.test('5,000 peers and 100,000 routes cost no more than in proportion', async (t) => {
+  const third = (index) => `${index >> 8}.${index & 255}`;
+  async function cpuFor(count) {
+    const peers = Array.from({ length: count }, (_, index) => ({
+      gateway: `10.${third(index + 256 * 128)}.0`,
+      mac: `02:00:00:00:${third(index)}`,
+      remote: `172.16.${third(index)}`,
+    }));
+    const facts = nodeFacts(t, {
+      files: { ...flannel(), ...subnetEnv() },
+      links: [eth0, link('flannel.1', 'vxlan', ['10.244.1.0/32'])],
+      routes: [
+        ...peers.map(({ gateway }) => route(`${gateway}/24`, 'flannel.1', gateway)),
+        ...Array.from({ length: count * 19 }, (_, index) =>
+          route(`${20 + (index >> 16)}.${third(index & 65535)}.0/24`, 'eth0', '10.77.0.1'),
+        ),
+      ],
+      host: {
+        neighbours: peers.map(({ gateway, mac }) => ({
+          address: gateway,
+          device: 'flannel.1',
+          mac,
+          states: ['PERMANENT'],
+        })),
+        tunnelEndpoints: peers.slice(1),
+      },
+    });
+    const before = process.cpuUsage();
+    const results = await Promise.all([flannelPeers, flannelLink, podOverlap].map((check) => runCheck(check, facts)));
+    const { user } = process.cpuUsage(before);
+    t.match(results, [
+      { problems: [{ evidence: [{ text: 'no FDB entry' }] }] },
+      { undecided: undefined },
+      { undecided: undefined },
+    ]);
+    return user;
+  }
+  const [small, large] = [await cpuFor(500), await cpuFor(5000)];
+  t.ok(
+    large < small * 25,
+    `ten times the peers cost ${Math.round(large / 1000)} ms against ${Math.round(small / 1000)} ms`,
+  );
 });

@@ -1,6 +1,7 @@
 import { addressOf, canonical, isAddress } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
+import type { TokenTimes } from '../../host/cni/kubeconfig.ts';
 import { ownNode } from '../../node/cluster.ts';
 import { configOf } from '../../node/cni/config-in-use.ts';
 import { nodenameFileOf } from '../../node/cni/networks.ts';
@@ -22,7 +23,7 @@ export const calicoMtuFile = defineFact(async (host, facts) => {
 });
 
 export const calicoToken = defineFact(
-  async (host, facts): Promise<{ expiresAt?: number; writtenAt: number } | undefined> => {
+  async (host, facts): Promise<(TokenTimes & { writtenAt: number }) | undefined> => {
     const path = (await configOf(facts, 'Calico')).plugin.calico?.kubeconfig;
     if (path === undefined) return undefined;
     const [token, status] = await Promise.all([host.kubeconfigTokenExpiry(path), host.status(path)]);

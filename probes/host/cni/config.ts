@@ -26,7 +26,12 @@ export interface CniPlugin {
   ipam?: CniIpam;
   bridge?: string;
   isGateway?: boolean;
+  /** The bridge plugin gives each pod a default route, whatever the IPAM's routes are. */
+  isDefaultGateway?: boolean;
+  /** The file with which it calls the API server. */
+  kubeconfig?: string;
   forceAddress?: boolean;
+  ipMasq?: boolean;
   flannel?: { subnetFile?: string; delegate: CniPlugin };
   calico?: {
     nodename?: string;
@@ -41,6 +46,8 @@ export interface CniPlugin {
 
 export interface CniConfig {
   name: string;
+  /** The version of the CNI specification that the plugins are asked to speak. */
+  version?: string;
   plugins: CniPlugin[];
 }
 
@@ -99,6 +106,7 @@ const options = struct({
   isGateway: z.boolean(),
   isDefaultGateway: z.boolean(),
   forceAddress: z.boolean(),
+  ipMasq: z.boolean(),
   subnetFile: text,
   delegate: record,
   nodename: text,
@@ -106,6 +114,7 @@ const options = struct({
   nodename_file_optional: z.boolean(),
   require_mtu_file: z.boolean(),
   kubernetes: struct({ kubeconfig: text }),
+  kubeconfig: text,
   datastore_type: text,
   etcd_endpoints: text,
   delegates: z.array(record),
@@ -141,7 +150,10 @@ function toPlugin(type: string, raw: unknown): CniPlugin {
     mtu: data.mtu || undefined,
     bridge: data.bridge || undefined,
     isGateway: data.isDefaultGateway || data.isGateway,
+    isDefaultGateway: data.isDefaultGateway,
+    kubeconfig: data.kubernetes?.kubeconfig || data.kubeconfig || undefined,
     forceAddress: data.forceAddress,
+    ipMasq: data.ipMasq,
     ...(type === 'flannel' && {
       flannel: {
         subnetFile: data.subnetFile || undefined,
@@ -170,13 +182,16 @@ function toPlugin(type: string, raw: unknown): CniPlugin {
   };
 }
 
+const versionOf = (given: string | undefined): string | undefined => given?.slice(0, 12) || undefined;
+
 function fromSingle(raw: unknown): CniConfigFile {
   const { data, error } = header.safeParse(raw);
   if (error)
     return {
       fault: keyOf(error) ? `has a "${String(error.issues[0]?.path[0])}" of the wrong type` : 'is not a JSON object',
     };
-  if (data.type) return { name: data.name ?? '', plugins: [toPlugin(data.type, raw)] };
+  if (data.type)
+    return { name: data.name ?? '', version: versionOf(data.cniVersion), plugins: [toPlugin(data.type, raw)] };
   const isList = record.safeParse(raw).data?.plugins !== undefined;
   return { fault: isList ? 'holds a list of plugins, which only a .conflist file may' : 'has no "type"' };
 }
@@ -193,7 +208,7 @@ function fromList(raw: unknown): CniConfigFile {
     if ('fault' in single) return { fault: `has a plugin (number ${plugins.length + 1}) that ${single.fault}` };
     plugins.push(...single.plugins);
   }
-  return { name: data.name, plugins };
+  return { name: data.name, version: versionOf(data.cniVersion), plugins };
 }
 
 function couldContinue(start: string): boolean {

@@ -1,3 +1,4 @@
+import type { Stats } from 'node:fs';
 import pLimit from 'p-limit';
 import { canonical, isAddress } from '../../address.ts';
 import { type Format, HEAD_BYTES, readFormat } from '../images/format.ts';
@@ -5,6 +6,8 @@ import type { Disk } from '../io/disk.ts';
 import { parseYamlFile } from '../kubelet-files.ts';
 import type { Cycle } from '../source.ts';
 import { type CniConfigFile, parseCniConfig } from './config.ts';
+import { type ApiServerAddress, pluginKubeconfig, proxiedServer, type TokenTimes, tokenTimes } from './kubeconfig.ts';
+import { newestSpecOf } from './plugin-spec.ts';
 import {
   type CniSettings,
   type ContainerdConfig,
@@ -12,14 +15,7 @@ import {
   crioConfig,
   parseTomlFile,
 } from './runtime-config.ts';
-import {
-  type CniAttachment,
-  type FlannelNetConf,
-  kubeconfigTokens,
-  parseAttachment,
-  parseFlannelNetConf,
-  tokenExpiry,
-} from './state.ts';
+import { type CniAttachment, type FlannelNetConf, parseAttachment, parseFlannelNetConf } from './state.ts';
 
 const OPEN_FILES = 16;
 const MAX_FOLDER_FILES = 100_000;
@@ -45,9 +41,16 @@ export interface CniFileSource {
   cniLeases(folder: string): Promise<Dated<Lease>[]>;
   cniAttachments(folder: string): Promise<Dated<CniAttachment>[]>;
   flannelNetConf(path: string): Promise<FlannelNetConf | undefined>;
-  /** When a kubeconfig's token expires, and nothing else of it. */
-  kubeconfigTokenExpiry(path: string): Promise<{ expiresAt?: number } | undefined>;
+  /** From when and until when a kubeconfig's token is good, and nothing else of it. */
+  kubeconfigTokenExpiry(path: string): Promise<TokenTimes | undefined>;
+  pluginApiServer(path: string): Promise<ApiServerAddress | undefined>;
+  /** The newest version of the CNI specification that a plugin can speak, where its file shows a limit. */
+  cniPluginSpec(path: string): Promise<string | undefined>;
+  /** Whether the kernel of this release has a module, built in or on disk. `undefined` where no kernel's modules are in sight. */
+  hasKernelModule(release: string, name: string): Promise<boolean | undefined>;
 }
+
+const versionOf = ({ ino, ctimeMs, size }: Stats): string => `${ino} ${ctimeMs} ${size}`;
 
 /** Reads folders of small files, one for each pod. A file is opened again only when it has changed. */
 function folderReader<T>(
@@ -64,7 +67,7 @@ function folderReader<T>(
     const read = async (name: string): Promise<Dated<T> | undefined> => {
       const stats = (await disk.locate(`${folder}/${name}`))?.stats;
       if (!stats) return undefined;
-      const version = `${stats.ino} ${stats.ctimeMs} ${stats.size}`;
+      const version = versionOf(stats);
       let entry = before?.get(name);
       if (entry?.version !== version) {
         const text = await disk.text(`${folder}/${name}`);
@@ -88,7 +91,9 @@ export function cniFileSource(): (cycle: Cycle) => CniFileSource {
   });
   const attachments = folderReader((name) => !name.endsWith('-lo'), parseAttachment);
 
-  return ({ disk }) => {
+  const specs = new Map<string, { version: string; spec: string | undefined }>();
+
+  return ({ disk, signal }) => {
     async function read<T>(path: string, parse: (text: string) => T | Promise<T>): Promise<T | undefined> {
       const text = await disk.text(path);
       return text === undefined ? undefined : parse(text);
@@ -108,8 +113,23 @@ export function cniFileSource(): (cycle: Cycle) => CniFileSource {
       cniLeases: (folder) => leases(disk, folder),
       cniAttachments: (folder) => attachments(disk, folder),
       flannelNetConf: (path) => read(path, parseFlannelNetConf),
-      kubeconfigTokenExpiry: (path) =>
-        read(path, (text) => ({ expiresAt: tokenExpiry(parseYamlFile(path, text, kubeconfigTokens)) })),
+      kubeconfigTokenExpiry: (path) => read(path, (text) => tokenTimes(parseYamlFile(path, text, pluginKubeconfig))),
+      pluginApiServer: (path) => read(path, (text) => proxiedServer(parseYamlFile(path, text, pluginKubeconfig))),
+      async cniPluginSpec(path) {
+        const found = await disk.locate(path);
+        if (!found?.stats.isFile()) return undefined;
+        const version = versionOf(found.stats);
+        const known = specs.get(path);
+        const spec = known?.version === version ? known.spec : await newestSpecOf(found.real, signal);
+        specs.set(path, { version, spec });
+        return spec;
+      },
+      async hasKernelModule(release, name) {
+        if (await disk.locate(`/sys/module/${name}`)) return true;
+        if (!(await disk.list('/lib/modules'))?.length) return undefined;
+        const lists = ['builtin', 'dep'].map((list) => disk.text(`/lib/modules/${release}/modules.${list}`));
+        return (await Promise.all(lists)).some((text) => text?.includes(`/${name}.ko`));
+      },
     };
   };
 }

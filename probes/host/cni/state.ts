@@ -10,6 +10,8 @@ export interface CniAttachment {
   /** namespace/name. podman's and nerdctl's containers have no namespace. */
   pod?: string;
   addresses: string[];
+  /** Whether the plugins gave it a default route. */
+  hasDefaultRoute?: boolean;
   /** The links on the node's side: the bridge, if any, and the veth. */
   links: string[];
   hostPorts: { port: number; protocol: string; address?: string }[];
@@ -18,9 +20,11 @@ export interface CniAttachment {
 /** What flanneld is told about the cluster's network. Its backend's settings can hold a key. */
 export interface FlannelNetConf {
   networks: string[];
+  /** The backend's type, such as `vxlan`. */
+  backend?: string;
 }
 
-function fromJson<T>(text: string, schema: z.ZodType<T>): T | undefined {
+export function fromJson<T>(text: string, schema: z.ZodType<T>): T | undefined {
   try {
     return schema.safeParse(JSON.parse(text)).data;
   } catch {
@@ -39,6 +43,7 @@ const attachment = z
     result: z.object({
       interfaces: z.array(z.object({ name: z.string(), sandbox: z.string().optional() })).nullish(),
       ips: z.array(z.object({ address: z.string().refine(isCidr) })).nullish(),
+      routes: z.array(z.object({ dst: z.string().optional() })).nullish(),
     }),
   })
   .transform(({ containerId, networkName, cniArgs, capabilityArgs, result }): CniAttachment => {
@@ -48,6 +53,7 @@ const attachment = z
       network: networkName,
       pod: namespace && name && namespace !== name ? `${namespace}/${name}` : undefined,
       addresses: (result.ips ?? []).map(({ address }) => canonical(addressOf(address))),
+      hasDefaultRoute: result.routes?.some(({ dst }) => dst?.endsWith('/0')),
       hostPorts: (capabilityArgs?.portMappings ?? []).flatMap(({ hostPort, protocol = 'tcp', hostIP }) =>
         hostPort ? [{ port: hostPort, protocol: protocol.toLowerCase(), address: hostIP || undefined }] : [],
       ),
@@ -60,25 +66,16 @@ export const parseAttachment = (text: string): CniAttachment | undefined => from
 
 const cidr = z.string().refine(isCidr).optional();
 const netConf = z
-  .object({ Network: cidr, IPv6Network: cidr })
-  .transform(({ Network, IPv6Network }) => ({ networks: [Network, IPv6Network].filter((it) => it !== undefined) }));
+  .object({
+    Network: cidr,
+    IPv6Network: cidr,
+    Backend: struct({ type: z.string().max(20) })
+      .optional()
+      .catch(undefined),
+  })
+  .transform(({ Network, IPv6Network, Backend }) => ({
+    networks: [Network, IPv6Network].filter((it) => it !== undefined),
+    backend: Backend?.type,
+  }));
 
 export const parseFlannelNetConf = (text: string): FlannelNetConf | undefined => fromJson(text, netConf);
-
-export const kubeconfigTokens = z.object({
-  'current-context': z.string().nullish(),
-  contexts: z.array(z.object({ name: z.string(), context: z.object({ user: z.string().nullish() }) })).nullish(),
-  users: z.array(z.object({ name: z.string(), user: z.object({ token: z.string().nullish() }).nullish() })).nullish(),
-});
-
-// The bound is the last second that a Date can hold.
-const claims = z.object({ exp: z.number().min(0).max(8.64e12) });
-
-/** The `exp` claim of the current user's token. A certificate, or a token of the old kind, has none. */
-export function tokenExpiry(config: z.infer<typeof kubeconfigTokens>): number | undefined {
-  const current = config.contexts?.find(({ name }) => name === config['current-context'])?.context.user;
-  const user = config.users?.find(({ name }) => name === current) ?? config.users?.[0];
-  const payload = Buffer.from(user?.user?.token?.split('.')[1] ?? '', 'base64url').toString();
-  const seconds = fromJson(payload, claims)?.exp;
-  return seconds === undefined ? undefined : seconds * 1000;
-}

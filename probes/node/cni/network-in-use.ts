@@ -1,7 +1,8 @@
 import { families } from '../../address.ts';
-import { defineFact } from '../../facts.ts';
+import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
+import { matches } from '../../packet/value.ts';
 import { links } from '../basics.ts';
 import { packetModel } from '../packet-model.ts';
 import { addressPlan } from './address-plan.ts';
@@ -18,6 +19,26 @@ export interface NetworkInUse {
 }
 
 const usualBridges = ['cni0', 'cbr0'];
+
+/**
+ * In eBPF mode, Felix drops what comes from a pod's link without the mark of its eBPF programs. That rule is the one
+ * sign that every release gives, also where another CNI makes the pods' links.
+ */
+async function hasCalicoBpfGuard(facts: Facts, isCalico: boolean): Promise<boolean> {
+  const [model, all] = await Promise.all([facts.get(packetModel), facts.get(links)]);
+  const tables = (await model.tables('ipv4')).filter(({ table }) => table === 'filter' || table === 'calico');
+  const rules = tables.flatMap((table) =>
+    table.baseChains
+      .filter(({ hook }) => hook === 'forward')
+      .map(async ({ chain }) => (await table.rules(chain)) ?? []),
+  );
+  return (await Promise.all(rules)).flat().some(
+    ({ comment, selector }) =>
+      comment?.includes('From workload without BPF seen mark') &&
+      // A rule for links that the node does not have was left by a Calico that is gone.
+      (isCalico || all.some(({ name }) => matches(name, selector.in ?? '') === true)),
+  );
+}
 
 /** By the config in use, and for want of one by the links. */
 export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> => {
@@ -37,7 +58,9 @@ export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> =
       : linkLike(/^flannel/));
   const hasBpf =
     Boolean(config?.plugins.some(({ type }) => type === 'cilium-cni')) ||
-    (network?.name === 'calico' && linkLike(/^bpf(in|out)\.cali$/));
+    ((network?.name === 'calico' || network?.cloudAddresses === true) && linkLike(/^bpf(in|out)\.cali$/)) ||
+    // The checks that need the rules say why they cannot be read.
+    (await hasCalicoBpfGuard(facts, network?.name === 'calico').catch(() => false));
   const delegated = networks.find(({ type }) => type === config?.plugin.flannel?.delegate.type);
   const found = config ? undefined : all.find(({ name }) => usualBridges.includes(name))?.name;
   const bridgeName = plan?.bridge?.name ?? network?.bridge ?? found;

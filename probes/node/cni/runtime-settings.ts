@@ -117,13 +117,16 @@ function fromFlags(process: Process | undefined): CniSettings {
   };
 }
 
+export async function processOf(facts: Facts, runtime: RuntimeName): Promise<Process | undefined> {
+  const running = await facts.get(hostProcesses);
+  return running.find(({ program, parent }) => program === programOf[runtime] && parent !== 'dockerd');
+}
+
 /** What the runtime says of itself, else its flags and files, else the distribution's defaults. */
 export const runtimeSettings = defineFact(async (host, facts): Promise<RuntimeSettings> => {
   const runtime = await identify(host, facts);
   const defaults = await facts.get(distribution);
-  const process = (await facts.get(hostProcesses)).find(
-    ({ program, parent }) => program === programOf[runtime] && parent !== 'dockerd',
-  );
+  const process = await processOf(facts, runtime);
   let found: Found = { file: `the flags of ${runtime}` };
   if (runtime === 'CRI-O') found = await fromCrio(host, process);
   if (runtime === 'containerd') {

@@ -10,6 +10,8 @@ export interface SubnetEnv {
   /** This node's, each as its first host address with the prefix length. */
   subnets: string[];
   mtu?: number;
+  /** flanneld masquerades what pods send out of the cluster. */
+  ipMasq?: boolean;
   /** Why flannel's plugin refuses the file. */
   fault?: string;
 }
@@ -30,7 +32,7 @@ function parseSubnetEnv(path: string, text: string): SubnetEnv {
     .split(/\r?\n/)
     .map((line) => ({ key: line.replace(/=.*/s, ''), value: line.replace(/^[^=]*=?/, '') }));
   const faults: string[] = [];
-  const [networks = [], subnets = [], mtus = []] = required.map(([keys, isValid]) => {
+  const [networks = [], subnets = [], mtus = [], masquerades = []] = required.map(([keys, isValid]) => {
     const given = lines.filter(({ key }) => keys.includes(key));
     const bad = given.find(({ value }) => !isValid(value));
     if (bad)
@@ -41,7 +43,14 @@ function parseSubnetEnv(path: string, text: string): SubnetEnv {
     return keys.flatMap((key) => given.findLast((line) => line.key === key && isValid(line.value))?.value ?? []);
   });
   const mtu = mtus[0] === undefined ? undefined : Number(mtus[0]);
-  return { path, networks: networks.flatMap((list) => list.split(',')), subnets, mtu, fault: faults[0] };
+  return {
+    path,
+    networks: networks.flatMap((list) => list.split(',')),
+    subnets,
+    mtu,
+    ipMasq: masquerades[0] === 'true',
+    fault: faults[0],
+  };
 }
 
 /** What flanneld wrote for this node. It is missing where the file is, and where another network is in use. */

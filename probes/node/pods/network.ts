@@ -5,6 +5,7 @@ import { hostProcesses } from '../basics.ts';
 import { ownNode } from '../cluster.ts';
 import { addressPlan } from '../cni/address-plan.ts';
 import { configInUse } from '../cni/config-in-use.ts';
+import { flannelNote } from '../cni/flannel-notes.ts';
 import { networkInUse, podRoutes } from '../cni/network-in-use.ts';
 import type { Dataplane } from '../cni/networks.ts';
 import { subnetEnv } from '../cni/subnet-env.ts';
@@ -91,6 +92,22 @@ function assumePods(subnets: string[], observed: LocalPod[], device: string, bri
   return pods;
 }
 
+/** flanneld leaves the link of its old backend behind when it is given another. */
+async function tunnelsInUse(facts: Facts, cni: string | undefined, remotes: RemoteSubnet[]): Promise<Tunnel[]> {
+  const [all, node] = await Promise.all([facts.get(tunnelLinks), facts.ifKnown(ownNode)]);
+  const devices = new Set(remotes.flatMap(({ device }) => device ?? []));
+  const backend = flannelNote(node, 'backend-type');
+  const routesDirectly = [...devices].some((device) => all.every(({ tunnel }) => tunnel.link.name !== device));
+  const isLeftover = ({ link, kind }: Tunnel): boolean =>
+    link.name.startsWith('flannel') && (backend === undefined ? routesDirectly : backend !== kind);
+  return all
+    .filter(
+      ({ tunnel, known }) =>
+        devices.has(tunnel.link.name) || (known?.of.includes(cni ?? '') && !known.mayIdle && !isLeftover(tunnel)),
+    )
+    .map(({ tunnel }) => tunnel);
+}
+
 /** Needs no API server or runtime. Rejects with `Absent` where there is neither a kubelet nor a sign of a pod network. */
 export const podNetwork = defineFact(async (host, facts): Promise<PodNetwork> => {
   const { network, cni, dataplane, bridgeName, bridge } = await facts.get(networkInUse);
@@ -104,10 +121,6 @@ export const podNetwork = defineFact(async (host, facts): Promise<PodNetwork> =>
     subnets.length > 0 ? subnets : observed.map(({ address }) => address),
   );
   const remotes = await readRemotes(host, facts, subnets, clusterRanges);
-  const devices = new Set(remotes.map(({ device }) => device));
-  const tunnels = (await facts.get(tunnelLinks)).filter(
-    ({ tunnel, known }) => devices.has(tunnel.link.name) || (known?.of.includes(cni ?? '') && !known.mayIdle),
-  );
   return {
     cni,
     plugins: config?.plugins.map(({ type }) => type) ?? [],
@@ -119,6 +132,6 @@ export const podNetwork = defineFact(async (host, facts): Promise<PodNetwork> =>
     bridge,
     pods: assumePods(subnets, observed, bridgeName ?? `${network?.vethPrefix ?? 'veth'}0`, bridge),
     remotes,
-    tunnels: tunnels.map(({ tunnel }) => tunnel),
+    tunnels: await tunnelsInUse(facts, cni, remotes),
   };
 });

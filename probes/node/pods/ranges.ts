@@ -1,15 +1,33 @@
-import { addressOf, bitsOf, contains, familyOf, isCidr, networkOf, overlaps, spanOf } from '../../address.ts';
+import { addressOf, bitsOf, contains, familyOf, isCidr, networkOf, overlaps, prefixOf, spanOf } from '../../address.ts';
+import { recordedOr } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
+import { rangeFinder } from '../../range-finder.ts';
 import { networks } from '../cni/networks.ts';
+import { apiServerAddresses } from '../services/core.ts';
 import { type PodNetwork, podNetwork } from './network.ts';
 
-import { rangeFinder } from '../../range-finder.ts';
-import { apiServerAddresses } from '../services/core.ts';
-
-const calicoPools = defineFact(async (host): Promise<string[]> => {
-  const sets = await Promise.all(['cali40all-ipam-pools', 'cali60all-ipam-pools'].map((name) => host.ipset(name)));
-  return sets.flatMap((text = '') => text.match(/(?<=^add \S+ )\S+/gm) ?? []).filter(isCidr);
+/** Every IP pool, and those whose pods are masqueraded. Newer releases have renamed the set of all pools. */
+const calicoPools = defineFact(async (host): Promise<{ all: string[]; masqueraded: string[] }> => {
+  async function members(...sets: string[]): Promise<string[]> {
+    const names = sets.flatMap((set) => [`cali40${set}`, `cali60${set}`]);
+    const texts = await Promise.all(names.map((name) => recordedOr(host.ipset(name), undefined)));
+    return texts.flatMap((text = '') => text.match(/(?<=^add \S+ )\S+/gm) ?? []).filter(isCidr);
+  }
+  return { all: await members('all-ipam-pools', 'network-ip-pools'), masqueraded: await members('masq-ipam-pools') };
 });
+
+/** Leaves out each range that lies inside another. */
+function widest(ranges: string[]): string[] {
+  const kept = new Set<string>();
+  const prefixes = new Set<number>();
+  for (const range of ranges.toSorted((a, b) => prefixOf(a) - prefixOf(b))) {
+    const shorter = [...prefixes].filter((prefix) => prefix < prefixOf(range));
+    if (shorter.some((prefix) => kept.has(networkOf(`${addressOf(range)}/${prefix}`)))) continue;
+    kept.add(networkOf(range));
+    prefixes.add(prefixOf(range));
+  }
+  return [...kept];
+}
 
 /** The cluster's pod ranges as kube-proxy's rules name them. */
 export const proxyRanges = defineFact(async (_, facts) =>
@@ -18,8 +36,8 @@ export const proxyRanges = defineFact(async (_, facts) =>
 
 /** The widest ranges that pods really get their addresses from. */
 export const podRanges = defineFact(async (_, facts): Promise<string[]> => {
-  const { cni, subnets, clusterRanges, remotes } = await facts.get(podNetwork);
-  const pools = (cni === 'calico' ? await facts.ifKnown(calicoPools) : undefined) ?? [];
+  const { cni, subnets, clusterRanges, remotes, pods } = await facts.get(podNetwork);
+  const { all: pools = [], masqueraded = [] } = (cni === 'calico' ? await facts.ifKnown(calicoPools) : undefined) ?? {};
   const told = (await facts.ifKnown(proxyRanges)) ?? [];
   // What --cluster-cidr says binds only a network that is known to follow it.
   const follows =
@@ -30,11 +48,15 @@ export const podRanges = defineFact(async (_, facts): Promise<string[]> => {
   const routed = remotes.filter(
     ({ device, subnet }) => /^flannel|^tunl0$|\.calico$/.test(device ?? '') && isCidr(subnet),
   );
-  const ranges: string[] = [];
-  for (const range of [...pools, ...cluster, ...subnets, ...routed.map(({ subnet }) => subnet)].map(networkOf)) {
-    if (!ranges.some((wider) => familyOf(wider) === familyOf(range) && contains(wider, range))) ranges.push(range);
-  }
-  return ranges;
+  const seen = [...subnets, ...routed.map(({ subnet }) => subnet)];
+  // A disabled pool gives out no address. Calico's guide makes one over the nodes' network, to spare that network NAT.
+  const used = pools.filter(
+    (pool) =>
+      masqueraded.includes(pool) ||
+      pods.some(({ address }) => contains(pool, address)) ||
+      seen.some((block) => contains(pool, block)),
+  );
+  return widest([...used, ...cluster, ...seen]);
 });
 
 /** The widest range that is taken for a cluster's when nothing names it. */

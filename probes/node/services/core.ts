@@ -159,3 +159,10 @@ export const clusterDnsAddresses = defineFact(async (_, facts): Promise<ServiceA
   const merged = await merge([...named, ...fromRules(inRules), ...fromKubelet], ports);
   return merged.sort((a, b) => b.protocol.localeCompare(a.protocol));
 });
+
+/** Those of `clusterDnsAddresses` that pods are given. With GKE's Cloud DNS the Service exists, and no pod uses it. */
+export const dnsServicesInUse = defineFact(async (_, facts): Promise<ServiceAddress[]> => {
+  const [all, kubelet] = await Promise.all([facts.get(clusterDnsAddresses), facts.ifKnown(kubeletSettings)]);
+  const isNamed = kubelet?.settingsKnown === true && kubelet.clusterDns.value.length > 0;
+  return isNamed ? all.filter(({ origins }) => origins.includes('kubelet')) : all;
+});

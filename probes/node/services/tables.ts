@@ -12,7 +12,9 @@ async function readTables(facts: Facts): Promise<Table[]> {
   const used = families.filter((family) => addresses.some(({ cidr }) => familyOf(cidr) === family));
   const model = await facts.get(packetModel);
   const tables = (await Promise.all((used.length > 0 ? used : families).map((family) => model.tables(family)))).flat();
-  return tables.filter((table, index) => tables.findIndex((other) => sameTable(table, other)) === index);
+  return tables.filter(
+    (table, index) => table.family !== 'bridge' && tables.findIndex((other) => sameTable(table, other)) === index,
+  );
 }
 
 /** The tables of each family in which the node has an address. kube-proxy writes both, used or not. */

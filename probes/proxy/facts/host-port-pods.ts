@@ -12,6 +12,8 @@ export interface HostPortPod {
   name: string;
   sandbox?: string;
   ports: HostPort[];
+  /** Empty where they are not known. */
+  addresses: string[];
   /** What says that it asks for them. */
   source: string;
 }
@@ -38,7 +40,7 @@ export const sandboxRuns = defineFact(async (_, facts): Promise<(id: string) => 
 async function fromApi(facts: Facts): Promise<HostPortPod[] | undefined> {
   const { all, byApi, byRuntime } = await facts.get(knownPods);
   if (!byApi) return undefined;
-  return all.flatMap(({ api, sandbox }) => {
+  return all.flatMap(({ api, sandbox, network }) => {
     // The rules are written before any container starts. The API server can lag behind a sandbox that has stopped.
     if (!api || api.hostNetwork || api.deleting || (byRuntime && !sandbox?.ready)) return [];
     if (!api.containers.some(({ running }) => running)) return [];
@@ -48,15 +50,17 @@ async function fromApi(facts: Facts): Promise<HostPortPod[] | undefined> {
       .flatMap(({ hostPort, protocol, hostIP = '' }) =>
         hostPort ? [{ port: hostPort, protocol, address: isAddress(hostIP) ? canonical(hostIP) : undefined }] : [],
       );
-    return [{ name: podName(api), sandbox: sandbox?.id, ports, source: 'API server' }];
+    // The API server can still show the address of an earlier sandbox.
+    const addresses = (network?.ips ?? []).map(canonical);
+    return [{ name: podName(api), sandbox: sandbox?.id, ports, addresses, source: 'API server' }];
   });
 }
 
 async function fromResults(facts: Facts): Promise<HostPortPod[]> {
   const runs = await facts.get(sandboxRuns);
-  return (await facts.get(attachments)).flatMap(({ pod, sandbox, hostPorts }) =>
+  return (await facts.get(attachments)).flatMap(({ pod, sandbox, hostPorts, addresses }) =>
     pod !== undefined && runs(sandbox)
-      ? [{ name: pod, sandbox, ports: hostPorts, source: '/var/lib/cni/results' }]
+      ? [{ name: pod, sandbox, ports: hostPorts, addresses, source: '/var/lib/cni/results' }]
       : [],
   );
 }

@@ -1,10 +1,11 @@
-import { addressOf, bitsOf, canonical, contains, type Family, familyOf, isAddress, prefixOf } from '../../address.ts';
+import { addressOf, bitsOf, contains, type Family, familyOf, prefixOf } from '../../address.ts';
 import { Absent } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
 import type { Link, Neighbour, TunnelEndpoint } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
 import { links, neighbours } from '../../node/basics.ts';
+import { flannelAddress, flannelNote } from '../../node/cni/flannel-notes.ts';
 import { podRoutes } from '../../node/cni/network-in-use.ts';
 import { podNetwork } from '../../node/pods/network.ts';
 import { routeText } from '../../packet/route/text.ts';
@@ -16,15 +17,22 @@ export interface Vxlan {
   family: Family;
   /** By address. */
   neighbours: Map<string, Neighbour>;
-  fdb: TunnelEndpoint[];
+  /** By the peer's MAC address. */
+  fdb: Map<string, TunnelEndpoint>;
+  /** The MAC address that leads to each node, unless several do. */
+  macs: Map<string, string | undefined>;
 }
 
 /** What the kernel holds of flannel's ways to other nodes. */
 export interface FlannelPaths {
   /** This node's. */
   subnets: string[];
+  /** Every address of this node's own. */
+  local: Set<string>;
   /** Of the main table, by destination. */
   routes: Map<string, Route>;
+  /** Those of them that lead into the link of a backend that routes the cluster's whole range at once. */
+  wideRoutes: Route[];
   vxlans: Vxlan[];
 }
 
@@ -37,11 +45,16 @@ export interface Gap {
   commands: string[];
 }
 
+/** The links of the backends that route the cluster's whole range at once. */
+const wholeRange = new Map([
+  ['wireguard', /^flannel-wg/],
+  ['udp', /^flannel0$/],
+]);
+
 export const flannelPaths = defineFact(async (host, facts): Promise<FlannelPaths> => {
   const { cni, subnets } = await facts.get(podNetwork);
-  const found = (await facts.get(links)).filter(
-    ({ name, kind }) => kind === 'vxlan' && /^flannel(-v6)?\.\d+$/.test(name),
-  );
+  const all = await facts.get(links);
+  const found = all.filter(({ name, kind }) => kind === 'vxlan' && /^flannel(-v6)?\.\d+$/.test(name));
   // flanneld also serves a plain bridge config. Under any other network, its link is a leftover.
   if (cni !== 'flannel' && cni !== 'canal' && !(cni === 'bridge' && found.length > 0)) {
     throw new Absent('flannel is not in use');
@@ -49,24 +62,34 @@ export const flannelPaths = defineFact(async (host, facts): Promise<FlannelPaths
   const [routes, known] = await Promise.all([facts.get(podRoutes), facts.get(neighbours)]);
   const vxlans = found.map(async (link): Promise<Vxlan> => {
     const onLink = known.filter(({ device, mac }) => device === link.name && mac !== undefined);
+    const entries = await host.tunnelEndpoints(link.name);
+    const macs: Vxlan['macs'] = new Map();
+    for (const { mac, remote } of entries) macs.set(remote, macs.has(remote) ? undefined : mac);
     return {
       link,
       family: link.name.includes('-v6') ? 'ipv6' : 'ipv4',
       neighbours: new Map(onLink.map((neighbour) => [neighbour.address, neighbour])),
-      fdb: await host.tunnelEndpoints(link.name),
+      fdb: new Map(entries.map((entry) => [entry.mac, entry])),
+      macs,
     };
   });
   const main = routes.filter(({ table }) => table === 'main').reverse();
-  return { subnets, routes: new Map(main.map((route) => [route.dst, route])), vxlans: await Promise.all(vxlans) };
+  const patterns = [...wholeRange.values()];
+  return {
+    subnets,
+    local: new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr)))),
+    routes: new Map(main.map((route) => [route.dst, route])),
+    wideRoutes: main.filter(({ hops: [hop] }) => patterns.some((pattern) => pattern.test(hop?.device ?? ''))),
+    vxlans: await Promise.all(vxlans),
+  };
 });
 
 /** `remote` and `mac` are the peer's, where its Node tells them. */
 function vxlanGap(paths: FlannelPaths, vxlan: Vxlan, subnet: string, remote?: string, mac?: string): Gap[] {
   const [device, gateway, route] = [vxlan.link.name, addressOf(subnet), paths.routes.get(subnet)];
   const neighbour = vxlan.neighbours.get(route?.hops[0]?.gateway ?? gateway)?.mac;
-  const candidates = vxlan.fdb.filter((entry) => entry.remote === remote);
-  const wanted = mac ?? neighbour ?? (candidates.length === 1 ? candidates[0]?.mac : undefined);
-  const entry = vxlan.fdb.find((it) => it.mac === wanted);
+  const wanted = mac ?? neighbour ?? vxlan.macs.get(remote ?? '');
+  const entry = vxlan.fdb.get(wanted ?? '');
   const faults = [
     !route && 'no route',
     route && route.hops[0]?.device !== device && `its route is ${routeText(route)}`,
@@ -86,16 +109,12 @@ function vxlanGap(paths: FlannelPaths, vxlan: Vxlan, subnet: string, remote?: st
   return [{ subnet, faults, commands }];
 }
 
-/** The links of the backends that route the cluster's whole range at once. */
-const wholeRange: Record<string, RegExp> = { wireguard: /^flannel-wg/, udp: /^flannel0$/ };
-
 function subnetGap(paths: FlannelPaths, node: ApiNode, subnet: string): Gap[] {
   const family = familyOf(subnet);
-  const annotation = (name: string): string => node.annotations[`flannel.alpha.coreos.com/${name}`] ?? '';
-  const [backend, publicIp] = [annotation('backend-type'), annotation(family === 'ipv4' ? 'public-ip' : 'public-ipv6')];
-  // flanneld has not registered there, which is that node's fault.
-  if (!isAddress(publicIp)) return [];
-  const [remote, route] = [canonical(publicIp), paths.routes.get(subnet)];
+  const [backend, remote] = [flannelNote(node, 'backend-type'), flannelAddress(node, family)];
+  // flanneld has not registered there, which is that node's fault. No route helps where it has this node's address.
+  if (remote === undefined || paths.local.has(remote)) return [];
+  const route = paths.routes.get(subnet);
   // host-gw and ipip route straight to the node, as does VXLAN with DirectRouting.
   if (route?.hops[0]?.gateway === remote) return [];
 
@@ -104,10 +123,9 @@ function subnetGap(paths: FlannelPaths, node: ApiNode, subnet: string): Gap[] {
     if (vxlan) return vxlanGap(paths, vxlan, subnet, remote, node.vtepMacs[family]);
     return [{ subnet, faults: ["flannel's VXLAN link is gone"], commands: [] }];
   }
-  const pattern = wholeRange[backend];
+  const pattern = wholeRange.get(backend ?? '');
   if (pattern) {
-    const covering = [...paths.routes.values()].filter(({ dst }) => contains(dst, subnet));
-    return covering.some(({ hops }) => pattern.test(hops[0]?.device ?? ''))
+    return paths.wideRoutes.some(({ dst, hops }) => pattern.test(hops[0]?.device ?? '') && contains(dst, subnet))
       ? []
       : [{ subnet, faults: ['no route'], commands: [] }];
   }

@@ -1,0 +1,173 @@
+import { addressOf, bitsOf, families, familyOf, networkOf } from '../address.ts';
+import { defineCheck, skip } from '../check.ts';
+import { recordedOr } from '../errors.ts';
+import { defineFact, type Facts } from '../facts.ts';
+import type { Evidence, Problem } from '../finding.ts';
+import type { ApiNode } from '../host/api/objects.ts';
+import { isRecent } from '../node/age.ts';
+import { links } from '../node/basics.ts';
+import { ownNode } from '../node/cluster.ts';
+import { flannelAddress } from '../node/cni/flannel-notes.ts';
+import { otherNodes } from '../node/pods/remotes.ts';
+import { sh } from '../shell.ts';
+import { type FlannelPaths, flannelPaths, type Vxlan } from './facts/flannel-paths.ts';
+import { flannelRestart } from './facts/flannel-restart.ts';
+
+type Fault = Pick<Problem, 'subject' | 'summary' | 'evidence' | 'remedy'> & Partial<Problem>;
+
+/** The first peer that has published an address of this node as its own. The page of nodes is old, so it is asked again. */
+const namesake = defineFact(async (host, facts): Promise<(Evidence & { address: string }) | undefined> => {
+  const { local } = await facts.get(flannelPaths);
+  const shared = (node: ApiNode | undefined): string | undefined =>
+    families.map((family) => flannelAddress(node, family)).find((it) => node?.ready && local.has(it ?? ''));
+  const listed = (await otherNodes(facts)).find(shared);
+  const address = listed && shared(await recordedOr(host.apiNode(listed.name), listed));
+  if (!listed || address === undefined) return undefined;
+  return { address, source: `Node ${listed.name}`, text: `flannel's public address there is ${address}` };
+});
+
+/** An old FDB entry does no harm, so only those count that a neighbour entry leads to. */
+function entriesToSelf({ vxlans, local }: FlannelPaths): (Evidence & { address: string })[] {
+  return vxlans.flatMap(({ link, neighbours, fdb }) =>
+    [...neighbours.values()].flatMap(({ address: gateway, mac = '' }) => {
+      const address = fdb.get(mac)?.remote;
+      if (address === undefined || !local.has(address)) return [];
+      return [{ address, source: `FDB of ${link.name}`, text: `packets by way of ${gateway} are sent to ${address}` }];
+    }),
+  );
+}
+
+async function sharedAddress(facts: Facts, paths: FlannelPaths, node: ApiNode | undefined): Promise<Fault[]> {
+  // Where the Nodes are known and agree, a wrong entry is the kernel's alone, and route.flannel-peers puts it right.
+  const published = await facts.get(namesake);
+  const entries = published || !node ? entriesToSelf(paths).slice(0, 1) : [];
+  const signs = [...(published ? [published] : []), ...entries];
+  const address = signs[0]?.address;
+  if (address === undefined) return [];
+  const all = await facts.get(links);
+  const holderOf = (wanted: string | undefined): string | undefined =>
+    all.find(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === wanted))?.name;
+  const [holder = 'this node', nodeLink] = [holderOf(address), holderOf(node?.internalIps[0])];
+  const iface = nodeLink === undefined || nodeLink === holder ? '--iface' : `--iface=${nodeLink}`;
+  return [
+    {
+      subject: `flannel's address ${address}`,
+      summary: `flannel sends the packets for another node's pods to ${address}, which is this node's own address on ${holder}`,
+      evidence: [
+        ...signs.map(({ source, text }) => ({ source, text })),
+        { source: `link ${holder}`, text: `has ${address}` },
+      ],
+      remedy: {
+        text:
+          "flanneld takes the address of the default route's interface, which is the same on every VM behind a NAT " +
+          `adapter. Give it the interface that joins the nodes, with ${iface} (on k3s, --flannel-iface), and restart it on every node.`,
+      },
+    },
+  ];
+}
+
+/** The other nodes address their packets by what this node has published, and the kernel drops what does not fit the link. */
+function linkFaults(
+  paths: FlannelPaths,
+  { link, family }: Vxlan,
+  node: ApiNode | undefined,
+  restart: string[],
+): Fault[] {
+  const { name, mac, tunnel: { id, local } = {} } = link;
+  const has = (text: string): Evidence => ({ source: `link ${name}`, text });
+  const published = (text: string): Evidence => ({ source: `Node ${node?.name ?? ''}`, text });
+  const faults: Fault[] = [];
+
+  const vtepMac = node?.vtepMacs[family];
+  if (vtepMac !== undefined && mac !== undefined && mac !== vtepMac) {
+    faults.push({
+      subject: `${name} MAC address`,
+      summary: `The MAC address of ${name} is not the one that flannel gave to the other nodes, so their packets are dropped`,
+      evidence: [has(`has ${mac}`), published(`flannel's VtepMAC is ${vtepMac}`)],
+      remedy: {
+        text:
+          `Restart flannel on this node, which publishes the address again. If udev changed it, add a .link file in ` +
+          '/etc/systemd/network that sets MACAddressPolicy=none for OriginalName=flannel*.',
+        commands: restart,
+      },
+    });
+  }
+
+  // flanneld names the link after its VNI.
+  const vni = Number(/\d+$/.exec(name)?.[0]);
+  if (id !== undefined && id !== vni) {
+    faults.push({
+      subject: `${name} VNI`,
+      summary: `${name} has the VNI ${id}, and the other nodes use ${vni}`,
+      evidence: [has(`has the VNI ${id}`)],
+      remedy: { text: 'Restart flannel on this node, which makes the link anew.', commands: restart },
+    });
+  }
+
+  if (local !== undefined && local !== 'any' && !paths.local.has(local)) {
+    faults.push({
+      subject: `${name} local address`,
+      summary: `${name} sends from ${local}, an address that this node no longer has`,
+      evidence: [has(`has the local address ${local}`)],
+      remedy: {
+        text: 'Put that address back, or restart flannel if the node has a new one for good.',
+        commands: restart,
+      },
+    });
+  }
+
+  const subnet = paths.subnets.find((cidr) => familyOf(cidr) === family);
+  const own = subnet === undefined ? undefined : addressOf(networkOf(subnet));
+  if (own !== undefined && !link.addresses.some(({ cidr }) => addressOf(cidr) === own)) {
+    const cidr = `${own}/${bitsOf(family)}`;
+    faults.push({
+      subject: `${name} address`,
+      severity: 'warning',
+      summary: `${name} lacks its address ${own}`,
+      impact: [
+        "the node's own packets to other nodes' pods, and those of NodePorts, get a source whose replies may be lost",
+      ],
+      evidence: [has(`has ${link.addresses.map((it) => it.cidr).join(', ') || 'no address'}`)],
+      remedy: {
+        text: 'Put the address back.',
+        commands: [sh`ip address add ${cidr} dev ${name}`],
+        undo: [sh`ip address del ${cidr} dev ${name}`],
+      },
+      explainedBy: [{ check: 'cni.flannel-subnet' }, { check: 'cni.bridge-subnet' }],
+    });
+  }
+  return faults;
+}
+
+export const flannelLink = defineCheck({
+  id: 'route.flannel-link',
+  title: "This node's end of flannel is what the other nodes expect",
+  about:
+    "flanneld publishes its address and its link's MAC address in the Node, once. This check compares the VXLAN link " +
+    "with those, with its VNI and with the node's pod subnet. It also finds a peer that has published an address of " +
+    'this node, as every VM behind the same kind of NAT adapter does.',
+  quietOn: [
+    'a NAT adapter that flannel does not use, or a second network that it uses on purpose',
+    'a public address that the node does not hold itself',
+    'MACAddressPolicy=persistent while the addresses agree',
+    'a link that carries no route',
+  ],
+  symptoms: ['Using interface with name … and address 10.0.2.15'],
+  async run(facts) {
+    const [paths, node] = await Promise.all([facts.get(flannelPaths), facts.ifKnown(ownNode)]);
+    const restart = await facts.get(flannelRestart);
+    const routed = new Set([...paths.routes.values()].map(({ hops: [hop] }) => hop?.gateway && hop.device));
+    const faults = [
+      ...(await sharedAddress(facts, paths, node)),
+      ...paths.vxlans.filter(({ link }) => routed.has(link.name)).flatMap((it) => linkFaults(paths, it, node, restart)),
+    ];
+    if (faults.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
+    return faults.map((fault): Problem => ({
+      severity: 'critical',
+      impact: ['pods here and pods on other nodes cannot reach each other'],
+      // flanneld may be between making its link and publishing it.
+      probed: true,
+      ...fault,
+    }));
+  },
+});
