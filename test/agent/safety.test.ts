@@ -91,8 +91,7 @@ t.test('planted secrets reach no output and no snapshot', options, async (t) => 
   await eventually('the programs', async () => (await node.sh(`pgrep -cx '${programs.join('|')}'`)) === '5');
   writeTree(folder, { '/token': SECRET });
   // Faults make the checks look for the files that would explain them.
-  await rejectForwarding(node);
-  await node.sh('iptables-nft -t nat -F');
+  await node.sh('iptables-nft -t nat -F; iptables-nft -I INPUT -p tcp --dport 10250 -j DROP');
 
   const run = async (...args) => (await node.nodenet([...args, '--host-root', root], { all: true })).all;
   const outputs = [

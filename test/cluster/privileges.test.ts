@@ -152,6 +152,44 @@ t.test('privileges', { skip: needsImage() || needsKubernetesTools('helm'), timeo
     t.notMatch(rights, /^(nodes\/status|events) .*(create|patch)/m);
   });
 
+  await scenario('the rollout ends beside nodes that run no DaemonSet, with a probe pod on the others', async (t) => {
+    // Stand-ins: Node objects with the labels of Fargate and of a virtual kubelet, and no kubelet behind them.
+    const labels = { fargate: { 'eks.amazonaws.com/compute-type': 'fargate' }, virtual: { type: 'virtual-kubelet' } };
+    for (const [name, own] of Object.entries(labels)) {
+      const node = {
+        apiVersion: 'v1',
+        kind: 'Node',
+        metadata: { name, labels: { 'kubernetes.io/os': 'linux', ...own } },
+      };
+      await cluster.kubectl(['create', '--filename=-'], { input: JSON.stringify(node) });
+    }
+    await install('privileged=true,extraArgs={--observe-only}');
+    await agents.rolledOut();
+    const { items } = await cluster.get('daemonsets', '--namespace=nodenet');
+    t.same(
+      items.map(({ metadata, status }) => [metadata.name, status.desiredNumberScheduled]),
+      [
+        ['nodenet', 2],
+        ['nodenet-probe', 2],
+      ],
+    );
+    await cluster.kubectl(['delete', 'nodes', ...Object.keys(labels)]);
+    t.match(await agents.kubectl('logs', (await agents.pod(node1)).metadata.name), '"observeOnly":true');
+    const { status } = await agents.probePod(node1);
+    t.match(status, { phase: 'Running', podIP: /^10\.244\./ });
+  });
+
+  await scenario('on a node whose / is a private mount, the agent starts without propagation', async (t) => {
+    await node1.sh('mount --make-private /');
+    await agents.kubectl('delete', 'pod', (await agents.pod(node1)).metadata.name);
+    const refused = async () => /not a shared or slave mount/.test(JSON.stringify((await agents.pod(node1)).status));
+    await t.resolves(eventually('the runtime to refuse the default', refused));
+    await install('mountPropagation=None');
+    await agents.rolledOut();
+    await t.resolves(agents.healthy(node1));
+    await node1.sh('mount --make-shared /');
+  });
+
   await scenario('after helm uninstall, nodenet removes the conditions', async (t) => {
     await install('privileged=true');
     await Promise.all(nodes.map((node) => agents.conditionWith(node, { status: 'False' })));

@@ -132,19 +132,19 @@ for (const [store, [load, input]] of Object.entries(large)) {
   });
 }
 
-await t.test("a chain's outline changes with its own rules, and with nothing else", options, async (t) => {
+await t.test("a chain's fingerprint changes with its own rules, and with nothing else", options, async (t) => {
   const rules = (count) => Array.from({ length: count }, (_, port) => `tcp dport ${port} drop`).join('; ');
   for (const family of ['ip', 'ip6']) {
     const ns = await namespace(t);
-    const script = `import { outlinesOf } from './probes/host/netfilter-outlines.ts';
-      const found = await outlinesOf(new AbortController().signal, { family: '${family}', table: 't' }, ['a', 'long', 'none']);
+    const script = `import { fingerprintsOf } from './probes/host/net/netfilter/fingerprints.ts';
+      const found = await fingerprintsOf({ signal: new AbortController().signal }, { family: '${family}', table: 't' }, ['a', 'long', 'none']);
       console.log(JSON.stringify([...found.values()]));`;
     let before = [];
     const changedBy = async (input) => {
       await ns.exec(['nft', '-f', '-'], { input: `${input}\n` });
       const { stdout } = await ns.exec([process.execPath, '--import=tsx', '--input-type=module', '-e', script]);
       const now = JSON.parse(stdout);
-      const changed = now.map((outline, index) => outline !== before[index]);
+      const changed = now.map((fingerprint, index) => fingerprint !== before[index]);
       before = now;
       return changed;
     };
