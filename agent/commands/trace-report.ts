@@ -53,7 +53,7 @@ function branchReport({ verdict, decidedBy, packet, fate, errno }: Branch): Bran
   return { verdict, decidedBy: decided(decidedBy), packet, fate, errno };
 }
 
-const isUntraced = ({ family }: Table): boolean => family === 'bridge';
+const isUntraced = ({ unread }: Table): boolean => unread === true;
 
 export function traceReport({ verdict, shown, doubt, branches }: Trace, tables: Table[], notes: string[]): TraceReport {
   return {

@@ -5,11 +5,12 @@ import { isProxyVerdict } from '../node/services/refusals.ts';
 import { routeText } from '../packet/route/text.ts';
 import { chainLabel } from '../packet/rule.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
+import { isPublic } from './expected.ts';
 import type { Flow, FlowCause, Topology } from './flow.ts';
 
 const DNAT_PRIORITY = -100;
 
-function causeOfVerdict({ decidedBy, packet }: Branch): FlowCause {
+export function causeOfVerdict({ decidedBy, packet }: Branch): FlowCause {
   const found = { ...describe(decidedBy), destination: packet.dst, device: packet.out };
   switch (decidedBy.kind) {
     case 'rule':
@@ -37,12 +38,45 @@ function isUntranslated({ to }: Flow, { rewrites, verdict, fate, base }: Branch)
   return base !== undefined && (['forward', 'postrouting'].includes(base.hook) || base.priority > DNAT_PRIORITY);
 }
 
-function leadsAstray(
-  links: Link[],
-  { network, remoteOf }: Topology,
-  { packet: { dst, out }, fate, route }: Branch,
-): boolean {
-  if (fate !== 'left') return false;
+/** GKE's intranode visibility sends all that did not come from the uplink out by it, and the cloud's network returns it. */
+export function isSentRound({ routingRule, packet }: Pick<Branch, 'routingRule' | 'packet'>): boolean {
+  return routingRule?.not === true && routingRule.iif !== undefined && routingRule.iif === packet.out;
+}
+
+/** A pod whose veth is down or off its bridge. No route would help it. */
+function isDetached(links: Link[], { network }: Topology, address: string): boolean {
+  const pod = network.pods.find((it) => it.address === address && it.observed);
+  const veth = links.find(({ name, kind }) => kind === 'veth' && name === (pod?.port ?? pod?.device));
+  if (!veth) return false;
+  const belongs = network.bridgeName !== undefined && network.subnets.some((subnet) => contains(subnet, address));
+  return !veth.carrier || (belongs && veth.master === undefined);
+}
+
+/** What the pod network is meant to do with a packet that leaves, and does not. */
+function unmet(
+  { expected, network, remoteOf }: Topology,
+  flow: Flow,
+  { sent, packet, fate }: Branch,
+): FlowCause | undefined {
+  const { src, dst: destination, out: device } = packet;
+  if (fate !== 'left' || !expected) return undefined;
+  const subnet = expected.unrouted(destination);
+  const found = { destination, device };
+  if (subnet !== undefined)
+    return { ...found, kind: 'unrouted', subject: subnet, source: 'route', text: `no route of its own to ${subnet}` };
+  const isEgress =
+    flow.to.anywhere === true || (flow.kind === 'own' && isPublic(destination) && !remoteOf(destination));
+  if (!isEgress || src !== sent.src || !network.pods.some(({ address }) => address === src)) return undefined;
+  const text = `the packet leaves with the pod's own address ${src}`;
+  return expected.masquerades(src)
+    ? { ...found, kind: 'masquerade', subject: 'masquerade', source: 'NAT', text }
+    : undefined;
+}
+
+function leadsAstray(links: Link[], { network, remoteOf }: Topology, branch: Branch): boolean {
+  const { packet, fate, route } = branch;
+  const { dst, out } = packet;
+  if (fate !== 'left' || isSentRound(branch)) return false;
   const pod = network.pods.find(({ address }) => address === dst);
   if (pod) return out !== pod.device && out !== pod.port;
   // Calico lends addresses from one node's block to another, and routes each of them by itself.
@@ -69,7 +103,12 @@ export function causeOf(
     const text = `no rule translates ${destination} to an endpoint`;
     return { kind: 'untranslated', subject: destination, source: 'Service rules', text, destination, device };
   }
-  if (decided || !leadsAstray(links, topology, branch)) return decided;
+  const astray = !decided && leadsAstray(links, topology, branch);
+  if ((astray || decided?.kind === 'route') && isDetached(links, topology, destination)) {
+    const text = `the link of the pod at ${destination} is down or off its bridge`;
+    return { kind: 'detached', subject: destination, source: 'link', text, destination, device };
+  }
+  if (!astray) return decided ?? unmet(topology, flow, branch);
   const text = branch.route ? routeText(branch.route) : `${destination} dev ${device ?? 'unknown'}`;
   return { kind: 'wrong-interface', subject: text, source: 'route', text, destination, device };
 }

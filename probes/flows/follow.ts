@@ -3,7 +3,7 @@ import type { Model } from '../packet/model.ts';
 import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { sameRule } from '../packet/rule.ts';
-import { type Branch, describe, type Doubt } from '../packet/trace/branch.ts';
+import { type Branch, type Decider, describe, type Doubt } from '../packet/trace/branch.ts';
 import { trace, traceReply } from '../packet/trace/trace.ts';
 import { causeOf } from './causes.ts';
 import type { Failure, Flow, FlowCause, Judgement, Topology } from './flow.ts';
@@ -51,7 +51,19 @@ async function packetOf(model: Model, topology: Topology, flow: Flow): Promise<P
   const chosen =
     from.device === undefined && kind !== 'tunnel' ? (await routeTo(model, { dst: to.address })).src : undefined;
   const interfaces = { in: await arrivalOf(model, topology, flow), inPort: from.bridgePort, outPort: to.bridgePort };
-  return { src: chosen ?? from.address, dst: to.address, protocol, dport: port, ...interfaces };
+  return { src: chosen ?? from.address, dst: to.address, protocol, dport: port, mark: flow.mark, ...interfaces };
+}
+
+const isOnFrames = (at: Decider): boolean =>
+  (at.kind === 'rule' && at.rule.family === 'bridge') || (at.kind === 'policy' && at.chain.family === 'bridge');
+
+/** Healthy nodes have `bridge` rules against forged MAC addresses, which are not known here. Only a certain drop counts. */
+function withoutFrameDoubts(branches: Branch[]): Branch[] {
+  const kept = branches.filter(
+    ({ verdict, decidedBy, doubts }) => verdict === 'accept' || !isOnFrames(decidedBy) || doubts.length === 0,
+  );
+  if (kept.length === 0 || !branches.some(({ doubts }) => doubts.some(({ at }) => isOnFrames(at)))) return branches;
+  return kept.map((branch) => ({ ...branch, doubts: branch.doubts.filter(({ at }) => !isOnFrames(at)) }));
 }
 
 async function roundTrips(model: Model, topology: Topology, flow: Flow, request: Branch): Promise<RoundTrip[]> {
@@ -72,7 +84,7 @@ async function roundTrips(model: Model, topology: Topology, flow: Flow, request:
   const pod =
     request.fate === 'left' ? topology.network.pods.find(({ address }) => address === request.packet.dst) : undefined;
   const { branches } = await traceReply(model, request, pod && { in: pod.device, inPort: pod.port });
-  return branches.map(trip);
+  return withoutFrameDoubts(branches).map(trip);
 }
 
 function failureOf(flow: Flow, { request, last }: RoundTrip, cause: FlowCause, partial: boolean): Failure {
@@ -98,7 +110,7 @@ function doubtOf({ last, doubts }: RoundTrip): string {
 
 /** Traces a flow there and back, by every endpoint that it may be given. */
 export async function follow(model: Model, topology: Topology, flow: Flow): Promise<Judgement> {
-  const { branches } = await trace(model, await packetOf(model, topology, flow));
+  const branches = withoutFrameDoubts((await trace(model, await packetOf(model, topology, flow))).branches);
   // A redirect that this pod's packets do not meet is not one of its flows.
   const meant =
     flow.kind === 'loopback'

@@ -13,6 +13,8 @@ export interface Cycle {
   signal: AbortSignal;
   /** The file of the network namespace that is read. Without it, that is the agent's own. */
   netns?: string;
+  /** The file of the user namespace that owns it, for a user who is not root. */
+  userns?: string;
   /** The node's files. */
   disk: Disk;
   /** The agent's own files. */

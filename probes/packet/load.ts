@@ -8,8 +8,11 @@ import { iptablesTable, partialIptablesTable } from './iptables/table.ts';
 import { RulesChanged } from './limits.ts';
 import type { Model } from './model.ts';
 import { nftChainRules, nftTable } from './nft/table.ts';
-import type { Rule, Table } from './rule.ts';
+import { parseQueues, type Queues } from './queue.ts';
+import { type Rule, sameTable, type Table } from './rule.ts';
 import type { IpSet } from './statement.ts';
+
+export const QUEUES = 'netfilter/nfnetlink_queue';
 
 /** iptables prints a rule that nft added without its sets. Those rules are taken from nft's listing of the table. */
 function withSetRules(printed: Table, native: Table): Table {
@@ -53,9 +56,18 @@ export function modelOf(host: NetworkSource, links = (): Promise<Link[]> => host
     return set && { ...set, members: await Promise.all(set.memberNames.map(ipset)) };
   });
   let ownLinks: Promise<Link[]> | undefined;
+  let bridgeTables: Promise<TableListing[]> | undefined;
+  let queues: Promise<Queues | undefined> | undefined;
+  // The list of a family's tables only names those of the bridges.
+  async function read(listing: TableListing): Promise<Table> {
+    if (listing.family !== 'bridge') return tableOf(host, listing);
+    const whole = (await (bridgeTables ??= recordedOr(host.bridgeTables(), []))).find((it) => sameTable(it, listing));
+    return { ...tableOf(host, whole ?? listing), unread: !whole };
+  }
   return {
     ipset,
-    tables: memoized(async (family) => (await host.firewallTables(family)).map((listing) => tableOf(host, listing))),
+    queues: () => (queues ??= recordedOr(host.networkStatistics(QUEUES).then(parseQueues), undefined)),
+    tables: memoized(async (family) => Promise.all((await host.firewallTables(family)).map(read))),
     links: () => (ownLinks ??= links()),
     routes: memoized((family) => host.routes(family)),
     routingRules: memoized((family) => host.routingRules(family)),

@@ -1,6 +1,7 @@
 import type { Family } from '../address.ts';
 import type { Link } from '../host/net/links.ts';
 import type { Route, RoutingRule } from '../host/net/routing.ts';
+import type { Queues } from './queue.ts';
 import type { Table } from './rule.ts';
 import type { IpSet } from './statement.ts';
 
@@ -14,6 +15,10 @@ export interface Model {
   routingRules(family: Family): Promise<RoutingRule[]>;
   /** `undefined` when the kernel does not offer it, or an older snapshot does not hold it. */
   sysctl(path: string): Promise<string | undefined>;
+  /** `undefined` when an older snapshot does not hold them. */
+  queues?(): Promise<Queues | undefined>;
+  /** The bridge's port behind which an address lies. */
+  portOf?(address: string): string | undefined;
   /** It comes from a file of rules, and has no links, routes or sysctls. */
   rulesOnly?: boolean;
   /** A model that reads the node afresh. */

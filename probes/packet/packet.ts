@@ -24,6 +24,10 @@ export interface Packet {
   out?: string;
   /** The port that it leaves by, should it be bridged. Unknown when left out. */
   outPort?: string;
+  /** On a bridge: its frame is addressed to another port and not to the node. When left out, the node's routes tell. */
+  direct?: boolean;
+  /** The mark that it starts with, as a tunnel hands one on. */
+  mark?: number;
 }
 
 export interface Rewrite {

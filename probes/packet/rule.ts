@@ -73,6 +73,8 @@ export interface Table extends TableId {
   elements(set: string): Promise<SetElement[] | undefined>;
   /** Missing for a table so large that it is read chain by chain. */
   chainNames?: string[];
+  /** Only its name is known, as of a `bridge` table in an older snapshot. */
+  unread?: boolean;
 }
 
 export function nftFamilyOf(family: Family): string {

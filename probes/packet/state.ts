@@ -19,6 +19,7 @@ export interface PacketState extends Tuple {
   bridge?: 'arrived' | 'crossing';
   inPort?: string;
   outPort?: string;
+  direct?: boolean;
   /** The node sent it to itself, and it has come back through loopback. */
   looped?: boolean;
   mark: bigint | undefined;

@@ -43,7 +43,11 @@ export interface Network {
 export interface View {
   packet: PacketState;
   hook: Hook;
+  /** The rule is in a `bridge` table, where the interfaces are the bridge's ports. */
+  frame?: boolean;
   network: Network;
+  /** For each queue that has a program, whether it keeps up. Missing where that is not known. */
+  queues?: Map<number, boolean>;
   /** Which of the rule's random outcomes is being followed. */
   draw: number;
   elements(name: string): SetElement[] | undefined;
@@ -51,7 +55,9 @@ export interface View {
 }
 
 export type Action =
-  | { kind: 'accept' | 'drop' | 'return' | 'notrack' }
+  | { kind: 'accept' | 'return' | 'notrack' }
+  /** `why` is for a rule whose text does not say that it drops. */
+  | { kind: 'drop'; why?: string }
   /** `with` is in iptables' words. */
   | { kind: 'reject'; with: string }
   | { kind: 'jump' | 'goto'; chain: string }
@@ -74,6 +80,9 @@ export class Unknown {
   }
 }
 
+/** Why a match on the socket's owner is unknown. */
+export const BY_SENDER = 'it depends on the program that sends the packet';
+
 export type Truth = boolean | Unknown;
 export type Test = (view: View) => Truth;
 
@@ -92,8 +101,6 @@ export function unknown(why: string, outcomes?: Answer[]): () => Unknown {
 export function opaque(why: string): Statement {
   return unknown(why, [true, { kind: 'accept' }, { kind: 'drop' }]);
 }
-
-export const queue = unknown('a program decides on the packets in this queue', [{ kind: 'accept' }, { kind: 'drop' }]);
 
 export function negate(truth: Truth, negated = true): Truth {
   return typeof truth === 'boolean' ? truth !== negated : truth;

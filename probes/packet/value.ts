@@ -30,6 +30,7 @@ export function addressRange(text: string): Range | undefined {
   return /[.:]/.test(text) && (text.includes('/') ? isCidr(text) : isAddress(text)) ? spanOf(text) : undefined;
 }
 
+const unknownPort = new Unknown("the bridge's port is not known");
 const unknownOut = new Unknown('the interface that the packet leaves by is not known');
 
 export function matches(value: Value, pattern: Pattern): Truth {
@@ -80,9 +81,15 @@ export const fields = {
   protocol: ({ packet }) => BigInt(packet.protocol),
   sport: ({ packet }) => portOf(packet, 'sport'),
   dport: ({ packet }) => portOf(packet, 'dport'),
-  // A bridge passes no input interface to the postrouting hook.
-  in: ({ packet, hook }) => (hook === 'postrouting' && packet.bridge === 'crossing' ? '' : (packet.in ?? '')),
-  out: ({ packet, hook }) => (['forward', 'output', 'postrouting'].includes(hook) ? (packet.out ?? unknownOut) : ''),
+  in({ packet, hook, frame }) {
+    if (frame) return ['output', 'postrouting'].includes(hook) ? '' : (packet.inPort ?? unknownPort);
+    // A bridge passes no input interface to the postrouting hook.
+    return hook === 'postrouting' && packet.bridge === 'crossing' ? '' : (packet.in ?? '');
+  },
+  out({ packet, hook, frame }) {
+    if (!['forward', 'output', 'postrouting'].includes(hook)) return '';
+    return frame ? (packet.outPort ?? unknownPort) : (packet.out ?? unknownOut);
+  },
   mark: ({ packet }) => packet.mark ?? unknownMark,
   ctMark: ({ packet }) => (isTracked(packet) ? (packet.ctMark ?? unknownMark) : undefined),
   ctState: ({ packet }) => stateBits[packet.state === 'unseen' ? 'invalid' : packet.state],

@@ -3,11 +3,12 @@ import { runTool, ToolError, type ToolOutput } from '../io/tool.ts';
 import type { Cycle } from '../source.ts';
 
 /** Where and for how long a network tool runs. */
-export type Scope = Pick<Cycle, 'signal' | 'netns'>;
+export type Scope = Pick<Cycle, 'signal' | 'netns' | 'userns'>;
 
-export function runIn({ signal, netns }: Scope, program: string, args: string[]): Promise<ToolOutput> {
+export function runIn({ signal, netns, userns }: Scope, program: string, args: string[]): Promise<ToolOutput> {
   if (netns === undefined) return runTool(signal, program, args);
-  return runTool(signal, 'nsenter', [`--net=${netns}`, '--', program, ...args]);
+  const user = userns === undefined ? [] : [`--user=${userns}`, '--preserve-credentials'];
+  return runTool(signal, 'nsenter', [...user, `--net=${netns}`, '--', program, ...args]);
 }
 
 export async function runJson<T>(scope: Scope, program: string, args: string[], schema: z.ZodType<T>): Promise<T> {

@@ -1,6 +1,7 @@
 import { fixedType } from '../route/network.ts';
 import { isTracked, isTranslated, type PacketState, protocolNumber, tupleOf } from '../state.ts';
 import {
+  BY_SENDER,
   always,
   every,
   negate,
@@ -267,9 +268,7 @@ export const wholeModules: Record<string, (all: Option[]) => Test> = {
     return set ? () => !set.negated : unknown('it depends on recent traffic');
   },
   owner: (all) => (view) =>
-    view.packet.in === undefined
-      ? new Unknown('it depends on the program that sends the packet')
-      : every(all, ({ negated }) => negated),
+    view.packet.in === undefined ? new Unknown(BY_SENDER) : every(all, ({ negated }) => negated),
   // The traced packets have no IPv6 extension headers.
   ...Object.fromEntries(['rt', 'frag', 'hbh', 'dst', 'srh'].map((name) => [name, () => never])),
 };

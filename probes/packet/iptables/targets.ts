@@ -1,6 +1,7 @@
 import { fromNumber } from '../../address.ts';
 import type { Endpoint } from '../packet.ts';
-import { type Action, always, queue, type Statement } from '../statement.ts';
+import { queue } from '../queue.ts';
+import { type Action, always, type Statement } from '../statement.ts';
 import { combine, type Expression, fields, numberOrUnknown } from '../value.ts';
 import { ALL_BITS, type Option, parseAddress, parseMark, parseNumber, valueOf } from './words.ts';
 
@@ -133,8 +134,12 @@ export const targets: Record<string, Target> = {
   MARK: (options) => setMark('mark', options),
   HMARK: fixed({ kind: 'mark', value: undefined }),
   CONNMARK: connmark,
-  NFQUEUE: () => queue,
-  QUEUE: () => queue,
+  NFQUEUE(options) {
+    const given = find(options, '--queue-num', '--queue-balance');
+    const range = parsePortRange(given ? valueOf(given).replace(':', '-') : '0');
+    return queue(range, find(options, '--queue-bypass') !== undefined);
+  },
+  QUEUE: () => queue([0, 0], false),
   TPROXY: fixed({ kind: 'lost', why: 'TPROXY hands the packet to a proxy' }),
   SYNPROXY: fixed({ kind: 'lost', why: 'SYNPROXY answers in place of the destination' }),
 };

@@ -2,7 +2,7 @@ import type { SetElement } from '../packet.ts';
 import { fixedType } from '../route/network.ts';
 import { entryOf, nftFamilyOf } from '../rule.ts';
 import { isTracked, protocolNumber, tupleOf } from '../state.ts';
-import { type Pattern, type Truth, Unknown, unknown, type View } from '../statement.ts';
+import { BY_SENDER, type Pattern, type Truth, Unknown, unknown, type View } from '../statement.ts';
 import {
   addressRange,
   combine,
@@ -107,6 +107,7 @@ const payloadFields: Record<string, Record<string, Expression>> = {
   dccp: portFields,
   icmp: icmpFields,
   icmpv6: icmpFields,
+  ether: { type: ({ packet }) => nftFamilyOf(packet.family) },
 };
 
 /** nft hides the test that a header is there, so a field of another protocol is missing. */
@@ -115,21 +116,22 @@ function payload(body: unknown, whole: unknown): Expression {
   const field = entryOf(entryOf(payloadFields, header) ?? {}, textIn(body, 'field') ?? '') ?? unsupported(whole);
   if (header === 'ip' || header === 'ip6')
     return (view) => (nftFamilyOf(view.packet.family) === header ? field(view) : undefined);
-  if (header === 'arp') return () => undefined;
+  if (header === 'arp' || header === 'vlan') return () => undefined;
   const number = protocolNumber(header);
   if (number !== undefined) return (view) => (view.packet.protocol === number ? field(view) : undefined);
   // `th` reads whatever follows the IP header.
   return header === 'th' ? (view) => field(view) ?? new Unknown('this protocol has no ports') : field;
 }
 
-const ofSender: Expression = ({ packet }) =>
-  packet.in === undefined ? new Unknown('it depends on the program that sends the packet') : undefined;
+const ofSender: Expression = ({ packet }) => (packet.in === undefined ? new Unknown(BY_SENDER) : undefined);
 
 const metaFields: Record<string, Expression> = {
   iif: fields.in,
   iifname: fields.in,
   oif: fields.out,
   oifname: fields.out,
+  ibrname: ({ packet }) => packet.in,
+  obrname: ({ packet }) => packet.out,
   mark: fields.mark,
   l4proto: fields.protocol,
   nfproto: ({ packet }) => packet.family,

@@ -1,18 +1,9 @@
 import { isAddress } from '../../address.ts';
 import type { Endpoint } from '../packet.ts';
+import { queue } from '../queue.ts';
 import { type ChainId, entryOf, nftFamilyOf, type Rule, type Selector } from '../rule.ts';
 import { protocolName, protocolNumber, TCP } from '../state.ts';
-import {
-  type Action,
-  always,
-  negate,
-  opaque,
-  queue,
-  type Statement,
-  type Test,
-  Unknown,
-  unknown,
-} from '../statement.ts';
+import { type Action, always, negate, opaque, type Statement, type Test, Unknown, unknown } from '../statement.ts';
 import { combine, isMissing, matches, numberOrUnknown, only, type Value } from '../value.ts';
 import { compile, constantOf, type Needs, search, setOf } from './expression.ts';
 import { descendants, listOf, member, numberIn, tagged, textIn } from './json.ts';
@@ -137,6 +128,13 @@ function extension(body: unknown): Statement {
   return textIn(body, 'type') === 'match' ? unknown(why) : () => ({ kind: 'lost', why });
 }
 
+function queueing(body: unknown): Statement {
+  const given = member(body, 'num') ?? 0;
+  const [first, last = first] = listOf(member(given, 'range') ?? given);
+  const isFixed = typeof first === 'number' && typeof last === 'number';
+  return queue(isFixed ? [first, last] : undefined, listOf(member(body, 'flags')).includes('bypass'));
+}
+
 const harmless = ['counter', 'log', 'flow', 'dup', 'last', 'ct helper', 'ct timeout', 'ct expectation', 'secmark'];
 const byTraffic = (): Statement => unknown('a rate limit or a quota depends on the traffic of the moment');
 
@@ -155,7 +153,7 @@ const statements: Record<string, (body: unknown, needs: Needs) => Statement> = {
   mangle,
   vmap: verdictMap,
   xt: extension,
-  queue: () => queue,
+  queue: queueing,
   notrack: () => () => ({ kind: 'notrack' }),
   // Adding to a set matches, unless the element carries a limit.
   set: (body) => (member(body, 'stmt') === undefined ? always : byTraffic()),

@@ -19,7 +19,7 @@ export interface Description {
 }
 
 export interface Step extends Description {
-  stage: Hook | 'routing' | 'bridge';
+  stage: Hook | 'routing' | 'bridge' | 'link';
   /** How many jumps deep the rule is. */
   depth: number;
   /** What it did to the packet, or what was assumed: `destination becomes 10.0.0.1:6443`. */
@@ -59,6 +59,10 @@ export interface Branch {
   fate?: 'delivered' | 'left';
   /** The route that it took. */
   route?: Route;
+  /** The routing rule that picked that route. */
+  routingRule?: RoutingRule;
+  /** Its mark in the end, where that is known. */
+  mark?: number;
   /** The rules that translated it. A reply has none of its own. */
   rewrites: Rewrite[];
   /** What this branch assumes. Empty for one that is certain, given its random choices. */

@@ -1,4 +1,4 @@
-import type { Route } from '../../host/net/routing.ts';
+import type { Route, RoutingRule } from '../../host/net/routing.ts';
 import type { BaseChain, Rule } from '../rule.ts';
 import { keyOf, type PacketState } from '../state.ts';
 import { type Decider, describe, type Doubt, type Step } from './branch.ts';
@@ -26,6 +26,7 @@ export interface OpenBranch {
   /** The best reason found so far for why the packet is accepted. */
   passed?: Decision & { rank: number };
   route?: Route;
+  routingRule?: RoutingRule;
 }
 
 export interface EndedBranch extends Decision {

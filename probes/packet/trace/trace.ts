@@ -7,8 +7,9 @@ import { routerOf } from '../route/router.ts';
 import { entryOf } from '../rule.ts';
 import { hasPorts, isTracked, packetOf, type PacketState, protocolNumber, type Tuple } from '../state.ts';
 import type { Branch, Connection, Doubt, Trace } from './branch.ts';
-import { Journey, RoutedJourney } from './journey.ts';
+import { Journey } from './journey.ts';
 import { type EndedBranch, stepsOf } from './open-branch.ts';
+import { RoutedJourney } from './routed-journey.ts';
 import { Walk } from './walk.ts';
 
 export const EPHEMERAL_PORT = 49152;
@@ -43,10 +44,11 @@ function errnoOf({ verdict, errno, rejectWith = '', branch: { packet } }: EndedB
 
 function branchOf(ended: EndedBranch, sent: Packet): Branch {
   const { branch, verdict, decidedBy, stack, base, fate } = ended;
-  const { packet, route, assumptions } = branch;
+  const { packet, route, routingRule, assumptions } = branch;
   const { rewrites, ctMark: mark } = packet;
   return {
-    ...{ verdict, decidedBy, stack, base, fate, route, sent, rewrites },
+    ...{ verdict, decidedBy, stack, base, fate, route, routingRule, sent, rewrites },
+    mark: packet.mark === undefined ? undefined : Number(packet.mark),
     errno: errnoOf(ended),
     packet: packetOf(packet),
     doubts: assumptions.map(({ at, why }) => ({ at, why })),
@@ -132,7 +134,8 @@ function stateOf(sent: Packet): PacketState {
     family,
     protocol,
     reply: false,
-    mark: 0n,
+    direct: sent.direct,
+    mark: BigInt(sent.mark ?? 0),
     ctMark: 0n,
     state: 'unseen',
     rewrites: [],
@@ -175,8 +178,8 @@ function asReply(packet: PacketState, connection: Connection | undefined, reques
 /** Walks the reply to an accepted branch. It arrives where the branch left, unless `arrival` says otherwise. */
 export async function traceReply(
   model: Model,
-  accepted: Branch,
-  arrival?: { in: string; inPort?: string },
+  accepted: Pick<Branch, 'packet' | 'fate' | 'connection'>,
+  arrival?: Pick<Packet, 'in' | 'inPort' | 'direct' | 'mark'>,
 ): Promise<Trace> {
   const { packet: request, fate, connection } = accepted;
   const reply: Packet = {

@@ -2,6 +2,7 @@ import { obtain } from '../../memoized.ts';
 import { LimitPassed, limits, RulesChanged } from '../limits.ts';
 import type { Model } from '../model.ts';
 import type { Hook, SetElement } from '../packet.ts';
+import type { Queues } from '../queue.ts';
 import { type BaseChain, chainLabel, type Rule, type Table } from '../rule.ts';
 import { reversed } from '../state.ts';
 import type { IpSet, Network, View } from '../statement.ts';
@@ -43,6 +44,7 @@ export class Walk {
   readonly #elements = new Map<Table, Map<string, SetElement[] | undefined>>();
   readonly #ipsets = new Map<string, IpSet | undefined>();
   readonly #drawIds = new Map<Rule, number>();
+  #queues: Queues | undefined;
   #tried = 0;
   #matched = 0;
 
@@ -52,13 +54,26 @@ export class Walk {
     this.#network = network;
   }
 
-  /** Returns the branches that the hook lets through. */
-  async hook(hook: Hook, branches: OpenBranch[]): Promise<OpenBranch[]> {
-    const chains = this.#tables
+  #places(hook: Hook, ofBridge: boolean): Place[] {
+    return this.#tables
+      .filter(({ family }) => (family === 'bridge') === ofBridge)
       .flatMap((table) =>
         table.baseChains.filter((base) => base.hook === hook).map((base) => ({ table, base, stack: [] })),
       )
       .sort((a, b) => a.base.priority - b.base.priority);
+  }
+
+  /** Returns the branches that the `bridge` tables let through at these hooks. */
+  async frames(hooks: Hook[], branches: OpenBranch[], runs?: (priority: number) => boolean): Promise<OpenBranch[]> {
+    let live = branches;
+    for (const place of hooks.flatMap((hook) => this.#places(hook, true)))
+      if (runs?.(place.base.priority) ?? true) live = await this.#baseChain(place, live);
+    return live;
+  }
+
+  /** Returns the branches that the hook lets through. */
+  async hook(hook: Hook, branches: OpenBranch[]): Promise<OpenBranch[]> {
+    const chains = this.#places(hook, false);
     const stages = chains
       .filter(({ base }) => base.type !== 'nat')
       .map((place) => ({
@@ -128,6 +143,7 @@ export class Walk {
         throw new LimitPassed(`the packet meets more than ${limits.rulesTried} rules`);
       if (views.every((view) => missesAtOnce(rule, view))) continue;
       if (rule.sets.length > 0) await this.#loadSets(table, rule);
+      if (rule.target?.endsWith('QUEUE')) this.#queues = await this.#model.queues?.();
 
       const next: OpenBranch[] = [];
       const jumps = new Map<string, { kind: 'jump' | 'goto'; chain: string; branches: OpenBranch[] }>();
@@ -142,13 +158,12 @@ export class Walk {
         else if (action?.kind === 'drop') this.end({ ...decision, branch, verdict: 'drop' });
         else if (action?.kind === 'reject')
           this.end({ ...decision, branch, verdict: 'reject', rejectWith: action.with });
-        else if (action?.kind === 'lost')
-          this.end({
-            ...decision,
-            verdict: 'unknown',
-            branch: this.assume(branch, { at: decision.decidedBy, why: action.why }, rule, 1),
-          });
-        else next.push(branch);
+        else if (action?.kind === 'lost') {
+          const doubt = { at: decision.decidedBy, why: action.why };
+          this.end({ ...decision, verdict: 'unknown', branch: this.assume(branch, doubt, rule, 1) });
+          // ebtables' own targets mostly change the frame and pass it on, and must not hide the rest of the way.
+          if (table.family === 'bridge') accepted.push(this.assume(branch, doubt, rule, 0));
+        } else next.push(branch);
       }
       for (const { kind, chain, branches: jumping } of jumps.values()) {
         const back = await this.#chain({ table, base, stack: [...stack, rule] }, chain, jumping, accepted);
@@ -177,7 +192,8 @@ export class Walk {
     return [...distinct.values()].flatMap(({ results, why }, choice) =>
       results.map((result, outcome): [OpenBranch, Result] => {
         const acts = result.action !== undefined || result.effect !== undefined;
-        let next = result.packet === branch.packet ? branch : { ...branch, packet: result.packet };
+        const state = view.frame ? branch.packet.state : result.packet.state;
+        let next = result.packet === view.packet ? branch : { ...branch, packet: { ...result.packet, state } };
         if (distinct.size > 1 && acts) next = { ...next, draws: `${next.draws} ${id}:${choice}` };
         if (why !== undefined) next = this.assume(next, { at, why }, rule, outcome);
         if (!result.matched && !acts && why === undefined) return [next, result];
@@ -185,7 +201,7 @@ export class Walk {
           throw new LimitPassed(`the packet matches more than ${limits.rulesMatched} rules`);
         const notes = [
           result.effect,
-          result.action?.kind === 'lost' ? result.action.why : undefined,
+          result.action && 'why' in result.action ? result.action.why : undefined,
           rule.target === 'VMAP' && result.action ? actionText(result.action) : undefined,
           distinct.size > 1 ? 'chosen at random' : undefined,
           why && `assumed ${acts ? 'to' : 'not to'} apply: ${why}`,
@@ -217,9 +233,13 @@ export class Walk {
       throw new LimitPassed(`the packet can go more than ${limits.branches} ways`);
   }
 
-  #view({ table, base }: Place, { packet }: OpenBranch): View {
+  #view({ table, base }: Place, branch: OpenBranch): View {
+    const frame = table.family === 'bridge';
     return {
-      packet,
+      // A bridge table that asks conntrack has a hook of its own for that.
+      packet: (frame ? track(branch) : branch).packet,
+      frame,
+      queues: this.#queues,
       hook: base.hook,
       network: this.#network,
       draw: 0,

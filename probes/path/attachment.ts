@@ -1,0 +1,137 @@
+// What can be wrong between a pod and its node. `why` and the check of each cycle both use these.
+import { contains, familyOf, prefixOf } from '../address.ts';
+import type { Remedy } from '../finding.ts';
+import type { Link } from '../host/net/links.ts';
+import { addressPlan } from '../node/cni/address-plan.ts';
+import { sh } from '../shell.ts';
+import { holds, linkNamed, type Pod, podLabel, type Site } from './space.ts';
+import type { Fault } from './way.ts';
+
+export const RECREATE = 'Delete the pod, so that its replacement is given a new network.';
+
+/** A line that runs in the pod's network namespace. */
+export const inPod = ({ netns = '' }: Pod, line: string): string => `${sh`nsenter --net=${netns}`} ${line}`;
+
+export function cutOff(pod: Pod, kind: Fault['kind'], why: string, text: string, remedy: Remedy): Fault {
+  const label = podLabel(pod);
+  const evidence = [{ source: pod.vethName ?? `pod ${label}`, text }];
+  return { kind, check: 'pod.cut-off', subject: label, summary: `Pod ${label} is cut off: ${why}`, evidence, remedy };
+}
+
+const plugIn = (veth: string, bridge: string): string[] => [
+  sh`ip link set ${veth} master ${bridge}`,
+  sh`ip link set ${veth} type bridge_slave hairpin on`,
+];
+
+/** A bridge that is made anew has none of the old one's ports. */
+async function lostBridge({ facts, pods }: Site, name: string, mtu: number): Promise<Fault> {
+  const veths = pods.flatMap(({ bridge, veth }) => (bridge === name && veth && !veth.master ? veth.name : []));
+  const plan = await facts.ifKnown(addressPlan);
+  const ranges = plan?.bridge?.name === name && plan.bridge.isGateway ? plan.rangeSets.flat() : [];
+  const commands = [
+    sh`ip link add ${name} mtu ${mtu} type bridge`,
+    ...ranges.map(({ gateway, subnet }) => sh`ip address add ${`${gateway}/${prefixOf(subnet)}`} dev ${name}`),
+    sh`ip link set ${name} up`,
+    ...veths.flatMap((veth) => plugIn(veth, name)),
+  ];
+  const cause = 'Then find what deleted the bridge.';
+  return {
+    ...{ kind: 'link', check: 'pod.cut-off', subject: name },
+    summary: `The pods are off their bridge, because ${name} was deleted`,
+    evidence: [{ source: name, text: `there is no such link, and these veths are on no bridge: ${veths.join(', ')}` }],
+    remedy:
+      ranges.length > 0
+        ? {
+            text: `Make the bridge again and put the pods back on it. ${cause}`,
+            commands,
+            undo: [sh`ip link del ${name}`],
+          }
+        : { text: `Delete this node's pods. Their replacements bring the bridge back. ${cause}` },
+  };
+}
+
+function bridgeDown({ name }: Link): Fault {
+  return {
+    ...{ kind: 'link', check: 'pod.cut-off', subject: name },
+    summary: `The pods are cut off, because their bridge ${name} is down`,
+    evidence: [{ source: name, text: 'the link is down' }],
+    remedy: {
+      text: 'Set it up. If a network manager took it down, have it leave the pod network alone.',
+      commands: [sh`ip link set ${name} up`],
+      undo: [sh`ip link set ${name} down`],
+    },
+  };
+}
+
+function vethDown({ network }: Site, pod: Pod, { name, master }: Link): Fault {
+  // The kernel drops a link's routes when it goes down.
+  const isRouted = master === undefined && network?.dataplane === 'netfilter';
+  const routes = isRouted ? pod.addresses.map((address) => sh`ip route replace ${address} dev ${name}`) : [];
+  return cutOff(pod, 'link', `its veth ${name} is down`, 'the link is down', {
+    text: 'Set the link up. If a network manager took it down, have it leave the pod network alone.',
+    commands: [sh`ip link set ${name} up`, ...routes],
+    undo: [sh`ip link set ${name} down`],
+  });
+}
+
+/** What the node's own links show. */
+export async function linkFault(node: Site, pod: Pod): Promise<Fault | undefined> {
+  const { veth, vethName, bridge: name } = pod;
+  if (!veth) {
+    if (vethName === undefined) return undefined;
+    return cutOff(pod, 'link', `its veth ${vethName} is gone`, 'there is no such link', { text: RECREATE });
+  }
+  const bridge = linkNamed(node.space, name);
+  if (name !== undefined && veth.master !== name && veth.master !== 'ovs-system') {
+    if (!bridge) return lostBridge(node, name, veth.mtu);
+    const [now, back] =
+      veth.master === undefined ? ['no bridge', ['nomaster']] : [veth.master, ['master', veth.master]];
+    return cutOff(pod, 'link', `its veth ${veth.name} is off its bridge ${name}`, `it is a port of ${now}`, {
+      text: 'Put the link back on the bridge.',
+      commands: [...plugIn(veth.name, name), ...(veth.up ? [] : [sh`ip link set ${veth.name} up`])],
+      undo: [sh`ip link set ${veth.name} ${back}`],
+    });
+  }
+  if (bridge?.bridge && !bridge.up) return bridgeDown(bridge);
+  if (!veth.up) return vethDown(node, pod, veth);
+  if (!veth.carrier)
+    return cutOff(pod, 'link', `the pod's own end of ${veth.name} is down`, 'the link has no carrier', {
+      text: `Something in the pod took its link down, and its routes went with it. ${RECREATE}`,
+    });
+  const state = veth.port?.state;
+  if (state !== 'disabled' && state !== 'blocking') return undefined;
+  return cutOff(pod, 'link', `the bridge does not forward on its port ${veth.name}`, `the port is ${state}`, {
+    text: 'Take the port down and up. If it stays so, look at the spanning tree of the bridge.',
+    commands: [sh`ip link set ${veth.name} down`, sh`ip link set ${veth.name} up`],
+  });
+}
+
+/** `address` is the one in question, where the pod has several. */
+export function addressFault(pod: Pod, address?: string): Fault | undefined {
+  const { inside } = pod;
+  const wanted = pod.addresses.filter((it) => address === undefined || familyOf(it) === familyOf(address));
+  const lost = inside && wanted.find((it) => !inside.links.some((link) => holds(link, it)));
+  if (lost === undefined) return undefined;
+  return cutOff(pod, 'address', `it has lost its address ${lost}`, `no link in the pod holds ${lost}`, {
+    text: `Something in the pod removed it, and its routes went with it. ${RECREATE}`,
+  });
+}
+
+export function hairpinFault({ space }: Site, pod: Pod): Fault | undefined {
+  const { veth } = pod;
+  // A promiscuous bridge also hands the frame to the node, which routes it back.
+  if (veth?.port?.hairpin !== false || linkNamed(space, veth.master)?.promiscuous) return undefined;
+  return {
+    ...{ kind: 'hairpin', check: 'pod.hairpin', subject: veth.master ?? '' },
+    summary: `Pod ${podLabel(pod)} cannot reach itself through a Service, because hairpin is off on its port ${veth.name}`,
+    evidence: [{ source: veth.name, text: `hairpin is off, and ${veth.master ?? ''} is not promiscuous` }],
+    remedy: {
+      text: 'Turn it on. For new pods, set "hairpinMode": true for the bridge plugin in the CNI config.',
+      commands: [sh`ip link set ${veth.name} type bridge_slave hairpin on`],
+      undo: [sh`ip link set ${veth.name} type bridge_slave hairpin off`],
+    },
+  };
+}
+
+export const isOwnSubnet = ({ network }: Site, address: string): boolean =>
+  network?.subnets.some((subnet) => contains(subnet, address)) ?? false;

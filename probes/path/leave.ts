@@ -1,0 +1,157 @@
+// What becomes of a branch that its namespace has finished with: which link it takes, or which fault ends it.
+import { isSentRound } from '../flows/causes.ts';
+import { listedPods } from '../node/pods/local.ts';
+import { routeTo } from '../packet/route/query.ts';
+import { routeText } from '../packet/route/text.ts';
+import { type Branch, describe } from '../packet/trace/branch.ts';
+import { isOwnSubnet } from './attachment.ts';
+import { holderOf, homeOf, intoNode, overNetwork, strayFromPeer } from './network.ts';
+import { linkNamed, type Pod, podLabel } from './space.ts';
+import { throughTunnel } from './tunnel.ts';
+import { routeFault, verdictFault } from './verdicts.ts';
+import { detachment, hasOtherPorts, intoPod, outOfPod } from './veth.ts';
+import {
+  carried,
+  type Fault,
+  type NamedSite,
+  narrowed,
+  type Passage,
+  type Stop,
+  stopOf,
+  unseeing,
+  type Way,
+} from './way.ts';
+
+const carriers = { ebpf: 'eBPF', ovs: 'Open vSwitch', direct: "a link that bypasses the node's stack", netfilter: '' };
+
+/** Names what carries pods' packets past the node's rules and routes. Empty where nothing does. */
+export const carrierOf = ({ network }: NamedSite): string => carriers[network?.dataplane ?? 'netfilter'];
+
+/** Goes on at the destination's pod, where the way there cannot be seen. */
+export async function skipAhead(way: Way, what: string, { packet }: Pick<Branch, 'packet'>): Promise<Passage> {
+  const next = unseeing(way, what);
+  const node = homeOf(way.nodes, packet.dst);
+  const known = node?.podAt(packet.dst);
+  if (!node || !known) return { way: next, beyond: 'answers' };
+  const pod = await node.open(known);
+  const detached = await detachment(next, node, pod, packet.dst);
+  if (detached) return detached;
+  const link = pod.inside?.links.find(({ addresses }) =>
+    addresses.some(({ cidr }) => cidr.startsWith(`${packet.dst}/`)),
+  );
+  if (!pod.inside || !link) return { way: next, beyond: 'answers' };
+  return { way: next, into: { node, pod, space: pod.inside }, packet: { ...carried(packet), in: link.name } };
+}
+
+function untranslated({ name }: NamedSite, address: string): Fault {
+  return {
+    ...{ kind: 'untranslated', check: 'proxy.untranslated', subject: address },
+    summary: `No rule on node ${name} translates the Service's address ${address} to an endpoint`,
+    evidence: [{ source: 'Service rules', text: `the packet passes the NAT rules, and still goes to ${address}` }],
+    remedy: { text: "Read kube-proxy's log on this node, and restart it so that it writes its rules again." },
+  };
+}
+
+function noSuchPod({ name }: NamedSite, address: string): Fault {
+  return {
+    ...{ kind: 'address', check: 'path.no-pod', subject: address },
+    summary: `No pod on node ${name} has the address ${address}`,
+    evidence: [{ source: `node ${name}`, text: `${address} is in its pod subnet, and none of its pods has it` }],
+    remedy: { text: 'The pod that had it is gone. Have the caller look up the name again, or use a Service.' },
+  };
+}
+
+/** The reverse path filter drops a packet when the route back is what is wrong, and loosening it would not help. */
+async function wayBackFault(way: Way, node: NamedSite, { decidedBy, sent }: Branch): Promise<Fault | undefined> {
+  if (decidedBy.kind !== 'sysctl' || !decidedBy.path.endsWith('/rp_filter')) return undefined;
+  const { type, device, route, text } = await routeTo(node.space.model, { dst: sent.src });
+  const back = { src: sent.dst, dst: sent.src, protocol: sent.protocol, out: device };
+  const isPod = node.podAt(sent.src) !== undefined;
+  if (type !== 'unicast' || (isPod && device !== sent.in))
+    return routeFault(node, back, { source: 'route', text }, { behind: isPod ? sent.in : undefined, astray: device });
+  return strayFromPeer(way, node, { packet: back, route });
+}
+
+async function leavePod(way: Way, stop: Stop & { pod: Pod }, branch: Branch): Promise<Passage> {
+  const { node, pod } = stop;
+  const { packet, verdict, decidedBy } = branch;
+  const isRouted = verdict === 'accept' || decidedBy.kind === 'route';
+  const detached = isRouted ? await detachment(way, node, pod, packet.dst) : undefined;
+  if (detached) return detached;
+  if (verdict !== 'accept') return { way, fault: verdictFault(way, stop, branch), at: stop };
+  const carrier = carrierOf(node);
+  if (carrier) return skipAhead(way, `the way from pod ${podLabel(pod)}, because ${carrier} carries it`, branch);
+  if (pod.veth && pod.link?.name === packet.out) return outOfPod(way, stop, pod.veth, branch);
+  return skipAhead(way, `what lies behind ${packet.out ?? ''} of pod ${podLabel(pod)}`, branch);
+}
+
+/** The address is in the node's own pod subnet, and nothing there can have it. */
+async function isVacant(node: NamedSite, { packet: { dst }, route }: Branch): Promise<boolean> {
+  // Calico routes by itself each address that it lends to another node.
+  const isRoutedAlone = route?.type === 'unicast' && /\/(32|128)$/.test(route.dst);
+  if (isRoutedAlone || !isOwnSubnet(node, dst) || holderOf([node], dst)) return false;
+  const { bridge } = node.network ?? {};
+  if (bridge && !hasOtherPorts(node, bridge)) return true;
+  const listed = await node.facts.ifKnown(listedPods);
+  return listed ? !listed.some(({ address }) => address === dst) : !bridge;
+}
+
+async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Passage[]> {
+  const { sent, packet, verdict, decidedBy, route, base } = branch;
+  const { to } = way.connection;
+  const fail = (fault: Fault): Passage[] => [{ way, fault, at: { node } }];
+  const isRouted = verdict === 'accept' || decidedBy.kind === 'route';
+  const ended = isRouted ? undefined : verdictFault(way, stopOf(node), branch);
+  const isService = to.service === true && way.direction === 'request' && packet.dst === to.address;
+  if (
+    isService &&
+    (isRouted ? sent.in !== undefined || verdict === 'accept' : base?.hook === 'forward' && ended?.kind === 'rule')
+  )
+    return fail(untranslated(node, to.address));
+  if (ended) return fail((await wayBackFault(way, node, branch)) ?? ended);
+
+  const known = node.podAt(packet.dst);
+  const pod = known && (await node.open(known));
+  const detached = pod && (await detachment(way, node, pod, packet.dst));
+  if (detached) return [detached];
+  if (!pod && (await isVacant(node, branch))) return fail(noSuchPod(node, packet.dst));
+  const link = linkNamed(node.space, packet.out);
+  if (verdict !== 'accept' || !link) return fail(verdictFault(way, stopOf(node), branch));
+
+  const isBridged = branch.steps.some(({ stage }) => stage === 'bridge');
+  const next = isBridged
+    ? way
+    : narrowed(way, { kind: 'routed', mtu: route?.mtu ?? link.mtu, link: link.name, at: { node } });
+  const taken = route ? { source: 'route', text: routeText(route) } : describe(decidedBy);
+  const astray = (behind?: string): Passage[] =>
+    fail(routeFault(node, { ...packet, in: sent.in }, taken, { behind, astray: link.name }));
+  if (pod) {
+    const carrier = carrierOf(node);
+    if (carrier)
+      return [await skipAhead(next, `the way to pod ${podLabel(pod)}, because ${carrier} carries it`, branch)];
+    const behind = pod.veth?.master ?? pod.vethName ?? pod.bridge;
+    if (behind === undefined || behind === link.name) return [await intoPod(next, node, pod, branch)];
+    if (!isSentRound(branch)) return astray(behind);
+    return [
+      intoNode(
+        unseeing(next, "the cloud's network, which this node sends its own pods' packets through", false),
+        node,
+        link,
+        packet,
+      ),
+    ];
+  }
+  if (link.name === node.network?.bridgeName && isOwnSubnet(node, packet.dst))
+    return [{ way: unseeing(next, `whatever has ${packet.dst} on ${link.name}`), beyond: 'answers' }];
+  if (link.kind === 'dummy' || (link.bridge && !link.carrier)) return astray();
+  const stray = await strayFromPeer(way, node, { packet: { ...packet, in: sent.in }, route });
+  if (stray) return fail(stray);
+  return link.tunnel ? throughTunnel(next, node, link, branch) : [await overNetwork(next, node, link, branch)];
+}
+
+/** For a branch that is not delivered in its namespace. */
+export async function leave(way: Way, stop: Stop, branch: Branch): Promise<Passage[]> {
+  if (branch.verdict === 'unknown') return [{ way, beyond: 'lost' }];
+  const { node, pod } = stop;
+  return pod ? [await leavePod(way, { ...stop, pod }, branch)] : leaveNode(way, node, branch);
+}

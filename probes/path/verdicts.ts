@@ -1,0 +1,161 @@
+// The fault behind a branch that a rule, a sysctl or a route ends.
+import { familyOf } from '../address.ts';
+import type { Evidence, Remedy } from '../finding.ts';
+import { causeOfVerdict } from '../flows/causes.ts';
+import type { Flow } from '../flows/flow.ts';
+import { stoppedByPolicy } from '../flows/network-policy.ts';
+import { remedyFlow } from '../flows/remedy/one-flow.ts';
+import { iptablesMethod } from '../flows/remedy/owners/iptables.ts';
+import { nftMethod } from '../flows/remedy/owners/nftables.ts';
+import { Repair } from '../flows/remedy/repair.ts';
+import { diagnose } from '../flows/remedy/routes.ts';
+import { advise } from '../node/sysctl/change.ts';
+import type { Packet } from '../packet/packet.ts';
+import { sameTable } from '../packet/rule.ts';
+import { type Branch, type Decider, describe, sysctlName } from '../packet/trace/branch.ts';
+import { sh } from '../shell.ts';
+import { inPod, RECREATE } from './attachment.ts';
+import { holds, type Pod, podLabel } from './space.ts';
+import { type Fault, type NamedSite, placeName, type Stop, type Way } from './way.ts';
+
+const sysctlChecks: [RegExp, string][] = [
+  [/forward/, 'sysctl.ip-forward'],
+  [/rp_filter$/, 'sysctl.rp-filter'],
+  [/route_localnet$/, 'sysctl.route-localnet'],
+  [/^net\/bridge/, 'sysctl.bridge-netfilter'],
+];
+
+/** `behind` is the link that leads to the destination, and `astray` the one that the packet took in vain. */
+export function routeFault(
+  { facts, name }: NamedSite,
+  { src, dst, in: arrival }: Packet,
+  evidence: Evidence,
+  links: { behind?: string; astray?: string } = {},
+): Fault {
+  const stops = `on node ${name} stops packets to ${dst}`;
+  return {
+    ...{ kind: 'route', check: 'route.blocked-flow', subject: evidence.text, evidence: [evidence] },
+    summary: `Routing ${stops}`,
+    remedy: { text: `Give the node a route that leads to ${dst}.` },
+    async refine() {
+      const ip = familyOf(dst) === 'ipv6' ? ['ip', '-6'] : ['ip'];
+      const { fault, subject, remedy } = await diagnose(facts, { src, dst, in: arrival, ip, ...links }, evidence);
+      return { subject, remedy, summary: `${fault} ${stops}` };
+    },
+  };
+}
+
+/** The flow as the node meets it, so that its rule gets the same remedy as in a report. */
+function flowOf({ sent, packet }: Branch, tunnel: string | undefined, node: NamedSite): Flow {
+  const end = (address: string): Flow['from'] => ({ name: address, address, observed: true });
+  const isOwn = node.space.links.some((link) => holds(link, sent.dst));
+  const port = node.podAt(sent.dst)?.veth;
+  return {
+    kind: tunnel === undefined ? 'own' : 'tunnel',
+    from: { ...end(sent.src), device: sent.in, bridgePort: sent.inPort },
+    to: { ...end(sent.dst), device: isOwn ? undefined : packet.out, bridgePort: port?.master && port.name },
+    protocol: sent.protocol === 'udp' || sent.protocol === 'ipip' ? sent.protocol : 'tcp',
+    port: sent.dport,
+    mark: sent.mark,
+    tunnel,
+  };
+}
+
+/** Opens this one flow, and leaves the rule for all else that it may be meant to stop. */
+async function openInPod({ space }: Stop, pod: Pod, branch: Branch, isReply: boolean): Promise<Remedy> {
+  const { base, decidedBy, packet } = branch;
+  const { src, dst, protocol, sport, dport } = packet;
+  const family = familyOf(dst);
+  const table = (await space.model.tables(family)).find((it) => base && sameTable(it, base));
+  const text = 'A container of the pod, or a CNI plugin, added the rule. Correct it there, and recreate the pod.';
+  if (!base || !table) return { text };
+  const site = { family, table, base, branch, rule: decidedBy.kind === 'rule' ? decidedBy.rule : undefined };
+  const methods = [table.store === 'nftables' ? nftMethod() : iptablesMethod()];
+  const repair = new Repair({ evidence: describe(decidedBy), methods }, site);
+  await repair.widen([{ site, accept: { src, dst, protocol, ...(isReply ? { sport } : { dport }) } }]);
+  const { commands, undo } = repair.remedy(podLabel(pod), true);
+  const there = (lines?: string[]): string[] | undefined => lines?.map((line) => inPod(pod, sh`sh -c ${line}`));
+  const until = commands ? ' Until then, the command lets this one flow past it.' : '';
+  return { text: text + until, commands: there(commands), undo: there(undo) };
+}
+
+function ruleFault(way: Way, stop: Stop, branch: Branch, tunnel: string | undefined): Fault {
+  const { kind, subject, source, text } = causeOfVerdict(branch);
+  const { node, pod } = stop;
+  const { decidedBy, base, verdict, steps } = branch;
+  const note = decidedBy.kind === 'rule' ? steps.at(-1)?.effect : undefined;
+  const found = { subject, evidence: [{ source, text: note === undefined ? text : `${text}  (${note})` }] };
+  const { table = '', chain = '' } = (decidedBy.kind === 'rule' ? decidedBy.rule : base) ?? {};
+  const what = tunnel === undefined ? `the ${way.direction}` : `the outer packets of ${tunnel}`;
+  if (kind === 'proxy') {
+    const summary = `kube-proxy on node ${node.name} refuses it, because the Service has no endpoint for it`;
+    const remedy = { text: "Look at the Service's ports and selector, and at whether its pods are ready." };
+    return { ...found, kind, check: 'proxy.no-endpoints', summary, remedy };
+  }
+  if (!pod && stoppedByPolicy(branch)) {
+    const summary = `NetworkPolicy on node ${node.name} stops ${what}`;
+    const remedy = { text: 'If this connection is meant to work, allow it in the NetworkPolicy that selects the pod.' };
+    return { ...found, kind: 'network-policy', check: 'path.network-policy', summary, remedy };
+  }
+  const title = kind === 'rule' ? `A ${verdict.toUpperCase()} rule in` : 'The DROP policy of';
+  const stops = `${pod ? 'inside' : 'on'} ${placeName(stop)} stops ${what}`;
+  return {
+    ...{ ...found, kind: 'rule', check: pod ? 'pod.cut-off' : 'firewall.blocked-flow' },
+    summary: `${title} ${table}/${chain} ${stops}`,
+    remedy: { text: 'Let the connection past that rule, in whatever wrote it.' },
+    async refine() {
+      const isReply = way.direction === 'reply';
+      if (pod) return { remedy: await openInPod(stop, pod, branch, isReply) };
+      const request =
+        isReply && tunnel === undefined ? way.requests.find((it) => it.stop.space === stop.space) : undefined;
+      const blockages = await remedyFlow(node.facts, flowOf(request?.branch ?? branch, tunnel, node));
+      const fix = blockages.find(({ cause }) => cause.subject === subject)?.fix;
+      return fix ? { remedy: fix.remedy, evidence: [...found.evidence, fix.evidence] } : {};
+    },
+  };
+}
+
+function sysctlFault(stop: Stop, decider: Decider & { kind: 'sysctl' }): Fault {
+  const { path, value, needed, why } = decider;
+  const { node, pod } = stop;
+  const name = sysctlName(path);
+  const set = (to: string): string[] => (pod ? [inPod(pod, sh`sysctl -w ${`${name}=${to}`}`)] : []);
+  const text = `Set ${name} to ${needed}.`;
+  return {
+    kind: 'sysctl',
+    check: pod ? 'pod.cut-off' : (sysctlChecks.find(([pattern]) => pattern.test(path))?.[1] ?? 'route.blocked-flow'),
+    subject: name,
+    summary: `${name} is ${value} ${pod ? 'inside' : 'on'} ${placeName(stop)}, where ${why}`,
+    evidence: [describe(decider)],
+    remedy: { text, commands: set(needed), undo: set(value) },
+    async refine() {
+      if (pod) return {};
+      const live = value === 'missing' ? undefined : value;
+      const { evidence, remedy } = await advise(node.facts, [{ path, live, needed, why }]);
+      const load = live === undefined && path.startsWith('net/bridge/') ? ['modprobe br_netfilter'] : [];
+      return { evidence, remedy: { ...remedy, text, commands: [...load, ...remedy.commands] } };
+    },
+  };
+}
+
+/** `tunnel` names the link whose outer packet the branch is. */
+export function verdictFault(way: Way, stop: Stop, branch: Branch, tunnel?: string): Fault {
+  const { decidedBy, sent, packet } = branch;
+  const { node, pod } = stop;
+  if (decidedBy.kind === 'rule' || decidedBy.kind === 'policy') return ruleFault(way, stop, branch, tunnel);
+  if (decidedBy.kind === 'sysctl') return sysctlFault(stop, decidedBy);
+  if (!pod) {
+    const target = node.podAt(packet.dst);
+    const behind = target?.bridge ?? target?.vethName;
+    return routeFault(node, { ...packet, in: sent.in }, describe(decidedBy), { behind });
+  }
+  const isMissing = decidedBy.kind === 'route' && !decidedBy.route && !decidedBy.rule;
+  const label = podLabel(pod);
+  return {
+    ...{ kind: 'route', check: 'pod.cut-off', subject: label, evidence: [describe(decidedBy)] },
+    summary: isMissing
+      ? `Pod ${label} has no route to ${packet.dst}`
+      : `"${decidedBy.text}" inside pod ${label} stops its packets to ${packet.dst}`,
+    remedy: { text: `Something in the pod changed its routes, or the CNI config gives none. ${RECREATE}` },
+  };
+}
