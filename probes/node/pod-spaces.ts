@@ -100,8 +100,8 @@ export const podSpaces = defineFact(async (_, facts): Promise<PodSpace[]> => {
   for (const address of vethOf.keys()) found([address], { settled: !listed });
 
   for (const { path, pid, glance } of spaces ?? []) {
-    const pod = glance?.addresses.map((address) => byAddress.get(address)).find(Boolean);
-    if (pod && pod.netns === undefined) Object.assign(pod, { netns: path, pid, glance });
+    for (const pod of glance?.addresses.map((address) => byAddress.get(address)) ?? [])
+      if (pod && pod.netns === undefined) Object.assign(pod, { netns: path, pid, glance });
   }
   const sandboxed = new Set(known.all.filter((it) => SANDBOXED.test(it.sandbox?.runtimeHandler ?? '')).map(podName));
   const pods = [...new Set(byAddress.values())].map((pod) => ({ ...pod, sandboxed: sandboxed.has(pod.name ?? '') }));

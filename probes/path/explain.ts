@@ -8,7 +8,7 @@ import type { Attempt, Connection, Explanation, Hop, PathCause, PathNode } from 
 import { podLabel, site } from './space.ts';
 import { start } from './start.ts';
 import { type Ending, enter } from './walk.ts';
-import { type Fault, type NamedSite, type Place, placeName, unseeing, type Way } from './way.ts';
+import { type Fault, type NamedSite, newWay, type Place, placeName, unseeing, type Way } from './way.ts';
 
 function destinationOf({ requests, connection }: Way): Endpoint {
   // A redirect inside a pod is not another endpoint.
@@ -76,17 +76,7 @@ async function endingsOf(given: PathNode[], connection: Connection): Promise<End
   const unseen = given.flatMap(({ name }, index) =>
     read[index]?.status === 'rejected' ? [`node ${name}: ${messageOf(read[index].reason)}`] : [],
   );
-  const way: Way = {
-    connection,
-    nodes,
-    unseen,
-    direction: 'request',
-    hops: [],
-    requests: [],
-    doubts: [],
-    blind: false,
-    narrowings: [],
-  };
+  const way = { ...newWay(nodes, connection), unseen };
   try {
     const first = await start(way);
     return 'into' in first ? await enter(first.way, first.into, first.packet) : [first];

@@ -146,7 +146,7 @@ export async function throughTunnel(way: Way, node: NamedSite, link: Link, inner
   const far = await farEndOf(node, link, next);
   if (!far) return [opaquely(way, node, link, inner)];
   if ('kind' in far) return fail(far);
-  const { remote } = far;
+  const { remote, mac } = far;
   const entry = `${next} is reached at ${remote}`;
   if (linkHolding(node, remote)) {
     const text =
@@ -169,7 +169,7 @@ export async function throughTunnel(way: Way, node: NamedSite, link: Link, inner
   const src = local ?? (await routeTo(boundTo(node.space.model, link.tunnel?.device), { dst: remote })).src ?? remote;
 
   async function unwrap(outer: Way, peer: NamedSite, packet: Packet): Promise<Passage[]> {
-    const theirs = otherEnd([node, link], peer, far ?? { remote }, next);
+    const theirs = otherEnd([node, link], peer, { remote, mac }, next);
     if (Array.isArray(theirs)) return fail(...theirs, outer);
     return outerOn(outer, [peer, theirs], packet, (arrived, { fate, mark, decidedBy }) => {
       if (fate !== 'delivered')

@@ -18,6 +18,8 @@ import { inPod, RECREATE } from './attachment.ts';
 import { holds, type Pod, podLabel } from './space.ts';
 import { type Fault, type NamedSite, placeName, type Stop, type Way } from './way.ts';
 
+const OWN_RULE = 'A container of the pod, or a CNI plugin, added the rule. Correct it there, and recreate the pod.';
+
 const sysctlChecks: [RegExp, string][] = [
   [/forward/, 'sysctl.ip-forward'],
   [/rp_filter$/, 'sysctl.rp-filter'],
@@ -67,8 +69,7 @@ async function openInPod({ space }: Stop, pod: Pod, branch: Branch, isReply: boo
   const { src, dst, protocol, sport, dport } = packet;
   const family = familyOf(dst);
   const table = (await space.model.tables(family)).find((it) => base && sameTable(it, base));
-  const text = 'A container of the pod, or a CNI plugin, added the rule. Correct it there, and recreate the pod.';
-  if (!base || !table) return { text };
+  if (!base || !table) return { text: OWN_RULE };
   const site = { family, table, base, branch, rule: decidedBy.kind === 'rule' ? decidedBy.rule : undefined };
   const methods = [table.store === 'nftables' ? nftMethod() : iptablesMethod()];
   const repair = new Repair({ evidence: describe(decidedBy), methods }, site);
@@ -76,7 +77,7 @@ async function openInPod({ space }: Stop, pod: Pod, branch: Branch, isReply: boo
   const { commands, undo } = repair.remedy(podLabel(pod), true);
   const there = (lines?: string[]): string[] | undefined => lines?.map((line) => inPod(pod, sh`sh -c ${line}`));
   const until = commands ? ' Until then, the command lets this one flow past it.' : '';
-  return { text: text + until, commands: there(commands), undo: there(undo) };
+  return { text: OWN_RULE + until, commands: there(commands), undo: there(undo) };
 }
 
 function ruleFault(way: Way, stop: Stop, branch: Branch, tunnel: string | undefined): Fault {
@@ -102,7 +103,7 @@ function ruleFault(way: Way, stop: Stop, branch: Branch, tunnel: string | undefi
   return {
     ...{ ...found, kind: 'rule', check: pod ? 'pod.cut-off' : 'firewall.blocked-flow' },
     summary: `${title} ${table}/${chain} ${stops}`,
-    remedy: { text: 'Let the connection past that rule, in whatever wrote it.' },
+    remedy: { text: pod ? OWN_RULE : 'Let the connection past that rule, in whatever wrote it.' },
     async refine() {
       const isReply = way.direction === 'reply';
       if (pod) return { remedy: await openInPod(stop, pod, branch, isReply) };

@@ -61,6 +61,11 @@ export type Passage = { way: Way } & (
   | { beyond: 'answers' | 'lost' }
 );
 
+export function newWay(nodes: NamedSite[], connection: Connection): Way {
+  const nothing = { hops: [], requests: [], doubts: [], unseen: [], narrowings: [] };
+  return { ...nothing, connection, nodes, direction: 'request', blind: false };
+}
+
 export const stopOf = (node: NamedSite): Stop => ({ node, space: node.space });
 
 export const placeName = ({ node, pod }: Place): string => (pod ? `pod ${podLabel(pod)}` : `node ${node.name}`);

@@ -1,0 +1,105 @@
+import { addressOf, familyOf, isUnspecified } from '../../address.ts';
+import { messageOf } from '../../errors.ts';
+import { defineRememberedFact, Facts } from '../../facts.ts';
+import { nodeName } from '../../node/cluster.ts';
+import { type PodSpace, podSpaces } from '../../node/pod-spaces.ts';
+import { podLabel, site } from '../../path/space.ts';
+import type { Fault, NamedSite } from '../../path/way.ts';
+import { examine } from './examine.ts';
+
+/** Entering a pod costs about eight child processes. These limits keep a cycle's cost from growing with the pods. */
+const SUSPECTS = 8;
+const IN_TURN = 3;
+
+export interface CutOffPod {
+  pod: PodSpace;
+  fault: Fault;
+}
+
+export interface CutOffPods {
+  found: CutOffPod[];
+  /** How many pods were looked at, and how many of them only from the node's side. */
+  total: number;
+  unseen: number;
+  /** Why a pod could not be judged. */
+  failures: string[];
+  /** How each pod looked from outside when it was last entered, the longest ago first. */
+  entered: Map<string, string>;
+}
+
+const lookOf = ({ netns, glance, veth }: PodSpace): string => JSON.stringify([netns, glance, veth?.carrier]);
+
+/** Returns a test for whether /proc, or the node's links, give a reason to enter a pod. */
+function suspicion({ space: { links }, pods }: NamedSite): (pod: PodSpace) => boolean {
+  const own = new Set(links.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr))));
+  const macs = new Set(links.map(({ mac }) => mac));
+  const claimed = new Set(pods.map(({ vethName }) => vethName));
+  const hasLooseVeth = links.some(
+    ({ name, kind, carrier, master, addresses }) =>
+      kind === 'veth' &&
+      !claimed.has(name) &&
+      (!carrier || (!master && addresses.every(({ scope }) => scope !== 'global'))),
+  );
+  const isGateway = (address: string): boolean =>
+    own.has(address) || isUnspecified(address) || /^(169\.254\.|fe80:)/.test(address);
+  return ({ glance, addresses, veth }) =>
+    !glance ||
+    (!veth && hasLooseVeth) ||
+    addresses.some((address) => !glance.addresses.includes(address)) ||
+    !glance.gateways.some((gateway) => familyOf(gateway) === familyOf(addresses[0] ?? '') && isGateway(gateway)) ||
+    glance.fixedMacs.some((mac) => !macs.has(mac));
+}
+
+async function namedSite(facts: Facts): Promise<NamedSite> {
+  await facts.get(podSpaces);
+  return { ...(await facts.get(site)), name: (await facts.ifKnown(nodeName)) ?? 'here' };
+}
+
+/** Every pod is judged from the node's side. Those that look wrong are entered, and a few others in turn. */
+export const cutOffPods = defineRememberedFact<CutOffPods>(async (host, facts, previous) => {
+  const node = await namedSite(facts);
+  const pods = node.pods.filter(({ settled }) => settled);
+  const labels = new Set(pods.map(podLabel));
+  const entered = new Map([...(previous?.entered ?? [])].filter(([label]) => labels.has(label)));
+  const ages = new Map([...entered.keys()].map((label, index) => [label, index]));
+  const waiting = pods.toSorted((a, b) => (ages.get(podLabel(a)) ?? -1) - (ages.get(podLabel(b)) ?? -1));
+  const [isSuspect, before] = [suspicion(node), new Set(previous?.found.map(({ pod }) => podLabel(pod)))];
+  const suspects = [
+    ...pods.filter((pod) => before.has(podLabel(pod))),
+    ...waiting.filter((pod) => isSuspect(pod) && entered.get(podLabel(pod)) !== lookOf(pod)),
+  ];
+  const chosen = new Set([...new Set(suspects)].slice(0, SUSPECTS));
+  for (const pod of waiting.filter((it) => !chosen.has(it)).slice(0, IN_TURN)) chosen.add(pod);
+
+  const failures = new Map<PodSpace, string>();
+  const seen = await Promise.all(
+    pods.map(async (pod): Promise<CutOffPod[]> => {
+      try {
+        const fault = await examine(node, chosen.has(pod) ? await node.open(pod) : pod);
+        if (chosen.has(pod)) entered.delete(podLabel(pod));
+        if (chosen.has(pod) && !fault) entered.set(podLabel(pod), lookOf(pod));
+        return fault ? [{ pod, fault }] : [];
+      } catch (error) {
+        failures.set(pod, `cannot tell whether pod ${podLabel(pod)} is cut off: ${messageOf(error)}`);
+        return [];
+      }
+    }),
+  );
+
+  // A pod that ends loses its link first. So a fault counts only if the pod is still there afterwards, and still has it.
+  const later = seen.flat().length + failures.size > 0 ? await namedSite(new Facts(host, facts.settings)) : node;
+  const sameAs = (pod: PodSpace): PodSpace | undefined =>
+    later.pods.find((it) => it.settled && podLabel(it) === podLabel(pod) && it.pid === pod.pid);
+  const confirmed = seen.flat().map(async ({ pod, fault }): Promise<CutOffPod[]> => {
+    const same = sameAs(pod);
+    const again = same && (await examine(later, chosen.has(pod) ? await later.open(same) : same));
+    return again?.subject === fault.subject ? [{ pod, fault: { ...fault, ...(await fault.refine?.()) } }] : [];
+  });
+  return {
+    found: (await Promise.all(confirmed)).flat(),
+    total: pods.length,
+    unseen: pods.filter(({ glance }) => !glance).length,
+    failures: [...failures].flatMap(([pod, why]) => (sameAs(pod) ? why : [])),
+    entered,
+  };
+});
