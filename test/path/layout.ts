@@ -75,7 +75,7 @@ const wipe = (isNode) => `ip link del group 1 2>/dev/null || true
   nft flush ruleset
   for tool in ip ip6; do for table in $(cat /proc/net/\${tool}_tables_names); do echo "*$table"; echo COMMIT; done | \${tool}tables-legacy-restore; done
   ${isNode ? 'for tool in ip ip6; do ! grep -q filter /proc/net/${tool}_tables_names || ${tool}tables-legacy -w -P FORWARD ACCEPT; done' : ''}
-  for ip in ip 'ip -6'; do $ip route flush table main; $ip rule del priority 100 2>/dev/null || true; done
+  for ip in ip 'ip -6'; do $ip route flush table main 2>/dev/null || true; $ip rule del priority 100 2>/dev/null || true; done
   ip link set lo up`;
 
 // New links need no duplicate address detection, and a burst of rejections must not run into the ICMP rate limit.
