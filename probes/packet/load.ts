@@ -45,6 +45,7 @@ export function tableOf(host: NetworkSource, { text, objects = [], partial, ...i
     async (name) =>
       (await host.iptablesChain(family, table, name)) ??
       nftChainRules({ ...id, store: 'nftables' }, name, (await chain(name)) ?? []),
+    (name) => nftTable(id, objects).elements(name),
   );
 }
 

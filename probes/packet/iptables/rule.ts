@@ -122,7 +122,7 @@ export function parseIptablesRule(
 }
 
 function parseAnyRule(text: string, at: ChainId, position: number, isChain: (name: string) => boolean): Rule {
-  const options = parseOptions(text.replace(/^\S+\s+\S+/, ''));
+  const options = parseOptions(text.replace(/^[^ \t]+[ \t]+[^ \t]+/, ''));
   const { matches, target, goes } = extensionsOf(options);
   const rule: Rule = {
     store: at.store,
