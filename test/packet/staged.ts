@@ -64,6 +64,7 @@ export function stagedModel({
     sysctl: (path) => (path in sysctls ? sysctls[path] : /forward|bridge-nf/.test(path) ? '1' : '0'),
     forgetFirewall: () => undefined,
     ipset: () => undefined,
+    networkStatistics: () => undefined,
     ...host,
   };
   return modelOf(hostFrom(async (method, args) => answers[method](...args)));

@@ -1,4 +1,5 @@
 import t from 'tap';
+import { NotRecorded } from '../../probes/errors.ts';
 import { describe } from '../../probes/packet/trace/branch.ts';
 import { edited } from '../../probes/packet/edit.ts';
 import { firewallLines, routingLines } from '../../probes/packet/outline.ts';
@@ -35,7 +36,6 @@ await t.test('what cannot be known clouds the verdict only when it changes it', 
       'unknown',
       2,
     ],
-    ['a queue', ['-j LOG', '-j NFQUEUE --queue-num 1'], 'unknown', 2],
     ['an unknown target', ['-j TARPIT'], 'unknown', 1],
     ['an unknown option', ['-p tcp -m tcp --tcp-option 5 -j DROP'], 'unknown', 1],
     ['an ipset that cannot be found', ['-m set --match-set gone src -j DROP'], 'unknown', 1],
@@ -46,6 +46,30 @@ await t.test('what cannot be known clouds the verdict only when it changes it', 
   for (const [name, rules, verdict, position] of cases) {
     const traced = await trace(stagedModel(forward(...rules)), podToPeer);
     t.same([traced.verdict, traced.doubt?.at.rule.position], [verdict, position], name);
+  }
+});
+
+await t.test('a queue accepts while its program keeps up, and drops without one', async (t) => {
+  const bound = (number, { waiting = 0, lost = 0 } = {}) =>
+    `    ${number}  4321 ${waiting} 2 65531 ${lost}     0    50000  1\n`;
+  const older = () => Promise.reject(new NotRecorded('an older snapshot'));
+  const cases = [
+    ['a program', '--queue-num 1', bound(1), 'accept'],
+    ['a few packets lost long ago', '--queue-num 1', bound(1, { lost: 3 }), 'accept'],
+    ['no program', '--queue-num 1', bound(2), 'drop'],
+    ['no module', '--queue-num 1', undefined, 'drop'],
+    ['no program, with bypass', '--queue-num 1 --queue-bypass', '', 'accept'],
+    ['a program that loses packets', '--queue-num 1 --queue-bypass', bound(1, { lost: 900 }), 'unknown'],
+    ['a program that has stalled', '--queue-num 1', bound(1, { waiting: 1024 }), 'unknown'],
+    ['a program on each queue', '--queue-balance 1:2', bound(1) + bound(2), 'accept'],
+    ['a program on some queues', '--queue-balance 1:2', bound(2), 'unknown'],
+    ['an older snapshot', '--queue-num 1', older, 'unknown'],
+    ['an older snapshot, with bypass', '--queue-num 1 --queue-bypass', older, 'accept'],
+  ];
+  for (const [name, options, listing, verdict] of cases) {
+    const host = { networkStatistics: listing === older ? older : () => listing };
+    const traced = await trace(stagedModel({ ...forward(`-j NFQUEUE ${options}`), host }), podToPeer);
+    t.equal(traced.verdict, verdict, name);
   }
 });
 
