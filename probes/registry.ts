@@ -5,7 +5,7 @@ import { dns } from './dns/index.ts';
 import { firewall } from './firewall/index.ts';
 import { image } from './image/index.ts';
 import { kubelet } from './kubelet/index.ts';
-import { versions } from './node/versions.ts';
+import { nodeOutlines } from './node/outlines.ts';
 import { proxy } from './proxy/index.ts';
 import { route } from './route/index.ts';
 import { sysctl } from './sysctl/index.ts';
@@ -17,6 +17,6 @@ const areas: Area[] = [firewall, sysctl, cni, proxy, route, kubelet, conntrack, 
 export const checks = areas.flatMap((area) => area.checks);
 export const gauges = areas.flatMap((area) => area.gauges ?? []);
 export const counters = areas.flatMap((area) => area.counters ?? []);
-export const outlines = [versions, ...areas.flatMap((area) => area.outlines ?? [])];
+export const outlines = [...nodeOutlines, ...areas.flatMap((area) => area.outlines ?? [])];
 
 export { checkArchive } from './image/archive.ts';
