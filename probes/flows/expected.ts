@@ -9,6 +9,8 @@ import type { ApiNode } from '../host/api/objects.ts';
 import { graces, isRecent, isWithin } from '../node/age.ts';
 import { clock, hostProcesses } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
+import { configInUse } from '../node/cni/config-in-use.ts';
+import { subnetEnv } from '../node/cni/subnet-env.ts';
 import { packetModel } from '../node/packet-model.ts';
 import { podNetwork, type RemoteSubnet } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
@@ -88,6 +90,10 @@ export const unroutedPeers = defineFact(async (host, facts): Promise<Unrouted> =
 export const masquerading = defineFact(async (_, facts): Promise<Evidence | undefined> => {
   const { cloudAddresses, dataplane } = await facts.get(podNetwork);
   if (cloudAddresses || dataplane !== 'netfilter') return undefined;
+  const [env, config] = await Promise.all([facts.ifKnown(subnetEnv), facts.ifKnown(configInUse)]);
+  if (env?.ipMasq) return { source: env.path, text: 'FLANNEL_IPMASQ=true' };
+  if (config && (config.plugin.flannel?.delegate ?? config.plugin).ipMasq)
+    return { source: config.path, text: '"ipMasq": true' };
   const text = 'kube-router masquerades unless --enable-pod-egress is false';
   return (await kubeRouterDoes(facts, 'enable-pod-egress')) ? { source: 'pod network', text } : undefined;
 });
