@@ -10,9 +10,10 @@ import { proxy } from './proxy/index.ts';
 import { route } from './route/index.ts';
 import { sysctl } from './sysctl/index.ts';
 import { witness } from './witness/index.ts';
+import { pod } from './pod/index.ts';
 
 /** Among findings of one severity, an earlier check's come first. */
-const areas: Area[] = [firewall, sysctl, cni, proxy, route, kubelet, conntrack, image, witness, dns];
+const areas: Area[] = [firewall, sysctl, cni, proxy, pod, route, kubelet, conntrack, image, witness, dns];
 
 export const checks = areas.flatMap((area) => area.checks);
 export const gauges = areas.flatMap((area) => area.gauges ?? []);

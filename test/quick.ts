@@ -15,6 +15,7 @@ const folders = [
   'proxy',
   'route',
   'witness',
+  'pod',
   'snapshots',
   'sysctl',
 ];

@@ -1,4 +1,5 @@
 import type { Evidence } from '../../probes/finding.ts';
+import { NOT_A_NODE } from '../../probes/node/installation.ts';
 import { blindChecks, byReason, flowTally, flowText, tally } from '../check-summary.ts';
 import type { Finding, Report, Status } from '../report.ts';
 import { colour, printable } from '../terminal.ts';
@@ -78,11 +79,13 @@ export function reportText(report: Report, verbose = false): string[] {
     .map((check) =>
       colour.dim(printable(`${check.status.padEnd(8)}${check.id}${check.reason ? `: ${check.reason}` : ''}`)),
     );
+  const unjudged = notice === NOT_A_NODE && status === 'ok';
   const paragraphs = [
     [
-      `${colour.bold(printable(node))}: ${badge(status)} at ${printable(checkedAt)}`,
+      `${colour.bold(printable(node))}: ${unjudged ? 'nothing was judged' : badge(status)} at ${printable(checkedAt)}`,
       ...(report.stale ? [STALE] : []),
       ...(notice === undefined ? [] : [`Note: ${printable(notice)}.`]),
+      ...(unjudged ? ['To judge a machine before it joins, run: nodenet check --preflight'] : []),
     ],
     ...findingParagraphs(findings, verbose),
     blind,
