@@ -92,6 +92,9 @@ t.test('a config file is read however it was saved', async (t) => {
       },
     );
   }
+  t.same((await resolve({}, {}, 'flows:\n  - to: svc/shop/db\n')).flows, [
+    { name: 'pod → svc/shop/db', from: 'pod', to: 'svc/shop/db' },
+  ]);
   for (const file of ['', '# nothing\n', 'silences:\nflows:\n'])
     t.match(await resolve({}, {}, file), { interval: 30, silences: [] });
 });
@@ -103,7 +106,14 @@ t.test('a mistake in it is named with its line', async (t) => {
     ['    reason: known\n', '', 'FILE:3: silences[0].reason must be given, as text'],
     ['blocked-flow', 'blockedflow', 'FILE:3: silences[0].check is not a check; did you mean firewall.blocked-flow?'],
     ['2027-01-31', '01/02/2027', /^FILE:6: silences\[0\].expires must be a date/],
-    ['10.0.5.4', 'db.example', 'FILE:8: flows[0].to must be pod, node or an IP address'],
+    [
+      '10.0.5.4',
+      'db.example',
+      'FILE:8: flows[0].to must be pod, node or an IP address, or a Service as svc/NAMESPACE/NAME',
+    ],
+    ['10.0.5.4', 'svc/db', /^FILE:8: flows\[0\].to must be .* svc\/NAMESPACE\/NAME/],
+    ['    port: 5432\n', '', 'FILE:8: flows[0].port must be given, unless the flow goes to a Service'],
+    ['10.0.5.4', 'svc/shop/db\n    from: 10.0.0.1', 'FILE:8: flows[0] must have pod or node at one end'],
     ['5432', 'postgres', /^FILE:9: flows\[0\].port must be a whole number/],
     ['    port', '\tport', /^FILE:9: not valid YAML/],
     ['flows:', 'silences:', /^FILE:7: not valid YAML: Map keys must be unique/],

@@ -50,6 +50,15 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
     );
   }
 
+  await t.test('a resolver that is no Service', async (t) => {
+    const config = (address) => ({
+      '/var/lib/kubelet/config.yaml': `kind: KubeletConfiguration\nclusterDNS: [${address}]\n`,
+    });
+    writeTree(lab.root, config(lab.ip.controlPlane));
+    t.same(statusOf(await expectQuiet(t, lab), 'dns'), ['10.244.1.5 passes']);
+    writeTree(lab.root, config(lab.ip.dnsService));
+  });
+
   // Not every kernel has queues. A rate limit stands in, as it too may or may not take the packet.
   const dnsCache =
     'chain prerouting { type filter hook prerouting priority raw; udp dport 53 limit rate over 1000/second drop; }';

@@ -40,15 +40,19 @@ export async function serviceFlows(facts: Facts, around: Surroundings): Promise<
   const proxy = await facts.get(serviceProxy);
   if (proxy.kind === 'replacement') return [];
   const ipvs = proxy.kind === 'kube-proxy' && proxy.mode === 'ipvs';
-  const target = (name: string, { address, port, protocol, inRules }: ServiceAddress): Target => {
+  const services = (await facts.get(apiServerAddresses)).filter(({ address }) => familyOf(address) === around.family);
+  const hasRules = services.some(({ inRules }) => inRules !== 'missing');
+  const target = (name: string, { address, port, protocol, inRules, origins }: ServiceAddress): Target => {
+    // The kubelet may name a resolver that is no Service, as with GKE's Cloud DNS.
+    if (hasRules && inRules === 'missing' && origins[0] === 'kubelet')
+      return { to: { name, address, observed: true }, protocol, port };
     const state = inRules === 'missing' ? 'missing' : ipvs ? 'ipvs' : 'translated';
     const service = around.local.has(address) && state !== 'ipvs' ? undefined : state;
     return { to: { name, address, observed: true, service }, protocol, port };
   };
-  const services = (await facts.get(apiServerAddresses)).filter(({ address }) => familyOf(address) === around.family);
   const api = services.map((service) => target('the API server', service));
   // If no Service rule leads to the API server, trace the flow to its own address, because a rule may block that too.
-  const [server] = services.some(({ inRules }) => inRules !== 'missing') ? [] : around.apiServers;
+  const [server] = hasRules ? [] : around.apiServers;
   const direct: Target[] = server
     ? [
         {
