@@ -5,6 +5,7 @@ import { podNetwork } from '../node/pods/network.ts';
 import type { Model } from '../packet/model.ts';
 import { withAssumedPods } from './assumed-pods.ts';
 import { confirm } from './confirm.ts';
+import { expectations } from './expected.ts';
 import { type Choices, type Failure, isOptional, type Judgement, topologyOf } from './flow.ts';
 import { judge } from './judge.ts';
 import { neededFlows } from './needed/all.ts';
@@ -36,7 +37,7 @@ export const judgedFlows = defineFact(async (host, facts): Promise<{ ground: Gro
     facts.get(surroundings),
     facts.get(packetModel),
   ]);
-  const topology = topologyOf({ ...whole, pods: traceablePods(whole) });
+  const topology = { ...topologyOf({ ...whole, pods: traceablePods(whole) }), expected: await expectations(facts) };
   const withPods = (model: Model): Promise<Model> => withAssumedPods(model, topology.network.pods);
 
   const first = await withPods(live);

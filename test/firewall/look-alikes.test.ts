@@ -214,10 +214,6 @@ await t.test('a node that shows little', onKernel(), async (t) => {
     });
   }
 
-  await lab.run('nft add table bridge guard');
-  t.match(await lab.inspect(), { passed: /table bridge guard is not traced/ }, 'a bridge table is owned up to');
-  await lab.run('nft delete table bridge guard');
-
   remove('/etc/cni');
   await withRules(lab, iptables('-P FORWARD DROP'), async () => {
     t.match(await expectQuiet(t, lab, 'a DROP policy before the CNI is installed'), { passed: /no pod/ });

@@ -46,7 +46,7 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
   }
 
   const tables = await (await facts.get(packetModel)).tables('ipv4');
-  for (const { table } of tables.filter(({ family }) => family === 'bridge')) {
+  for (const { table } of tables.filter(({ unread }) => unread)) {
     limits.push(`the nftables table bridge ${table} is not traced, and may drop packets on a bridge`);
   }
 
