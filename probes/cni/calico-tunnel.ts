@@ -48,7 +48,7 @@ function faultOf(
   }
   // The kernel makes tunl0, down, whenever its module loads.
   if (!link.up && (address !== undefined || name !== 'tunl0')) {
-    return { text: 'is down', advice: `Set it up. ${UNMANAGE}`, commands: [sh`ip link set ${name} up`] };
+    return { text: 'is down', advice: `Set it up. ${UNMANAGE}`, commands: [sh`ip link set dev ${name} up`] };
   }
   const addresses = link.addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => addressOf(cidr));
   if (address !== undefined && !addresses.includes(address)) {

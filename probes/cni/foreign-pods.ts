@@ -6,7 +6,7 @@ import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { addressPlan, liveAttachments } from '../node/cni/address-plan.ts';
 import { configChoice } from '../node/cni/config-in-use.ts';
-import { cniConfigs, type PodConfig } from '../node/cni/configs.ts';
+import { cniConfigs, type Configs, type PodConfig } from '../node/cni/configs.ts';
 import { isStockAddress, stockNetworks } from '../node/cni/networks.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { listedPods } from '../node/pods/local.ts';
@@ -56,7 +56,7 @@ async function straysFrom(facts: Facts, config: PodConfig): Promise<Stray[]> {
     });
 }
 
-function astray(strays: Stray[], config: PodConfig, stockFiles: string[]): Problem {
+function astray(strays: Stray[], config: PodConfig, stockFiles: string[], configs: Configs): Problem {
   const names = [...new Set(strays.map(({ name }) => name))];
   const deletions = names.slice(0, 20).map((name) => `kubectl -n ${name.replace('/', ' delete pod ')}`);
   return {
@@ -77,7 +77,7 @@ function astray(strays: Stray[], config: PodConfig, stockFiles: string[]): Probl
         (stockFiles.length > 0
           ? ` Move ${stockFiles.join(' and ')} away, so that no pod gets that network while the CNI starts.`
           : ''),
-      ...moveAway(stockFiles),
+      ...moveAway(stockFiles, configs),
     },
     explainedBy: [{ check: 'cni.stale-config' }, { check: 'cni.bridge-subnet' }, { check: 'cni.flannel-subnet' }],
   };
@@ -124,7 +124,8 @@ export const foreignPods = defineCheck({
     if (intended.stock) return stockInCluster(facts, intended);
     const strays = await straysFrom(facts, intended);
     if (strays.length === 0) return [];
-    const stockFiles = (await facts.get(cniConfigs)).files.filter(
+    const configs = await facts.get(cniConfigs);
+    const stockFiles = configs.files.filter(
       ({ path, pods }) =>
         pods?.stock &&
         !leftovers.some(({ config }) => config.path === path) &&
@@ -135,6 +136,7 @@ export const foreignPods = defineCheck({
         strays,
         intended,
         stockFiles.map(({ path }) => path),
+        configs,
       ),
     ];
   },

@@ -5,7 +5,7 @@ import type { Problem } from '../finding.ts';
 import type { CniPlugin } from '../host/cni/config.ts';
 import { mayBeStarting, signsOf } from '../node/cni/agents.ts';
 import { agentOf, configChoice } from '../node/cni/config-in-use.ts';
-import { cniConfigs, type ConfigFile } from '../node/cni/configs.ts';
+import { cniConfigs, type ConfigFile, type Configs } from '../node/cni/configs.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { moveAway, NODE_NOT_READY, PODS_STUCK } from './wording.ts';
 
@@ -40,7 +40,8 @@ function lateFault({ config, pods }: ConfigFile, isFirst: boolean): string | und
   return (pods ?? config).plugins.map(pluginFault).find(Boolean);
 }
 
-function unusable(file: ConfigFile, fault: string, runtime: string, next: ConfigFile | undefined): Problem {
+function unusable(file: ConfigFile, fault: string, configs: Configs, next: ConfigFile | undefined): Problem {
+  const { runtime } = configs.settings;
   const name = basename(file.path);
   return {
     subject: file.path,
@@ -54,7 +55,7 @@ function unusable(file: ConfigFile, fault: string, runtime: string, next: Config
     remedy: next
       ? {
           text: `Correct ${name}, or move it away so that ${runtime} uses ${basename(next.path)}.`,
-          ...moveAway([file.path]),
+          ...moveAway([file.path], configs),
         }
       : { text: `Correct ${file.path}. If a CNI's pod wrote it, correct that CNI's settings and restart the pod.` },
   };
@@ -87,7 +88,8 @@ export const invalidConfig = defineCheck({
   ],
   async run(facts) {
     await facts.get(kubeletPresence);
-    const { settings, files, selected } = await facts.get(cniConfigs);
+    const configs = await facts.get(cniConfigs);
+    const { files, selected } = configs;
     const choice = await facts.ifKnown(configChoice);
     const [first] = selected;
     const unfinished = first && lateFault(first, true) === NO_SUBNET;
@@ -107,7 +109,7 @@ export const invalidConfig = defineCheck({
       const fault = file.fault ?? lateFault(file, index === 0);
       if (!fault || choice?.leftovers.some(({ config }) => config.path === file.path)) return [];
       const next = fallbacks.find((other) => other !== file);
-      return [unusable(file, fault, settings.runtime, selected.length > 0 ? next : undefined)];
+      return [unusable(file, fault, configs, selected.length > 0 ? next : undefined)];
     });
   },
 });

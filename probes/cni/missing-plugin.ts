@@ -12,7 +12,8 @@ function notFound(missing: PluginFile[], { runtime, pluginDirs, file }: RuntimeS
   const [folder = ''] = pluginDirs;
   const types = missing.map(({ type }) => type);
   const movable = missing.flatMap(({ type, elsewhere }) =>
-    elsewhere ? [{ from: elsewhere, to: `${folder}/${type}` }] : [],
+    // The runtime refuses a type that is a path, and the link would be made outside the folder.
+    elsewhere && !type.includes('/') ? [{ from: elsewhere, to: `${folder}/${type}` }] : [],
   );
   const absent = missing.filter(({ elsewhere }) => !elsewhere).map(({ type }) => type);
   const advice = [

@@ -13,6 +13,7 @@ import { calicoMtuFile, MTU_FILE } from './facts/calico.ts';
 import { defaultUplink, uplinkTo } from './facts/uplink.ts';
 
 const DEFAULT_MTU = 1500;
+const IPV6_MINIMUM = 1280;
 const HANGS = 'small requests work, while TLS handshakes and large replies can hang';
 
 /** The largest packet of a pod that fits one way out of the node. */
@@ -107,8 +108,12 @@ async function judge(facts: Facts, network: PodNetwork, way: Way): Promise<Probl
   if (!setting && !oversized && veths.length === 0) return [];
 
   const largest = veths.reduce((most, { mtu }) => Math.max(most, mtu), setting?.mtu ?? oversized?.mtu ?? 0);
+  // So small an MTU is the uplink's fault, and the kernel would take IPv6 off a link that is given it.
+  const isUplinkWrong = way.mtu < IPV6_MINIMUM;
+  const lowered = isUplinkWrong ? undefined : oversized;
   const advice = [
-    oversized && `Lower the MTU of ${oversized.name} to ${way.mtu}, now and in the CNI's settings.`,
+    isUplinkWrong && `First see whether a link's MTU was lowered by mistake: ${way.mtu} is very small.`,
+    lowered && `Lower the MTU of ${lowered.name} to ${way.mtu}, now and in the CNI's settings.`,
     setting && `${setting.advice} to ${way.mtu}.`,
     veths.length > 0 && `Recreate the pods that have the larger MTU: it is set when a pod starts.`,
   ];
@@ -132,8 +137,8 @@ async function judge(facts: Facts, network: PodNetwork, way: Way): Promise<Probl
       ],
       remedy: {
         text: advice.filter(Boolean).join(' '),
-        commands: oversized ? [sh`ip link set ${oversized.name} mtu ${way.mtu}`] : [],
-        undo: oversized ? [sh`ip link set ${oversized.name} mtu ${oversized.mtu}`] : [],
+        commands: lowered ? [sh`ip link set dev ${lowered.name} mtu ${way.mtu}`] : [],
+        undo: lowered ? [sh`ip link set dev ${lowered.name} mtu ${lowered.mtu}`] : [],
       },
     },
   ];

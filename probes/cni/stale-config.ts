@@ -2,7 +2,7 @@ import { basename } from 'node:path/posix';
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
 import { type ConfigChoice, configChoice, type Leftover } from '../node/cni/config-in-use.ts';
-import { cniConfigs } from '../node/cni/configs.ts';
+import { cniConfigs, type Configs } from '../node/cni/configs.ts';
 import { multusDaemon, nodenameFileOf } from '../node/cni/networks.ts';
 import { moveAway, PODS_STUCK } from './wording.ts';
 
@@ -15,7 +15,8 @@ function impactOf({ config, agent, evidence }: Leftover): string {
   return `${PODS_STUCK} with 'stat ${file}: no such file or directory: check that the calico/node container is running and has mounted /var/lib/calico/'`;
 }
 
-function outranking(winner: Leftover, { intended, leftovers, evidence }: ConfigChoice, runtime: string): Problem {
+function outranking(winner: Leftover, { intended, leftovers, evidence }: ConfigChoice, configs: Configs): Problem {
+  const { runtime } = configs.settings;
   const { path, network, stock, name } = winner.config;
   const kind = winner.agent === multusDaemon ? 'multus' : network.name;
   const paths = leftovers.map(({ config }) => config.path);
@@ -41,7 +42,7 @@ function outranking(winner: Leftover, { intended, leftovers, evidence }: ConfigC
         `Recreate any pod that got its address from ${basename(path)}.` +
         (multus ? ' Restart Multus on this node, so that it writes a config for the right network.' : '') +
         (winner.agent ? ` If ${winner.agent.name} should run here after all, keep the file and start it.` : ''),
-      ...moveAway(paths),
+      ...moveAway(paths, configs),
     },
   };
 }
@@ -68,7 +69,7 @@ export const staleConfig = defineCheck({
   ],
   async run(facts) {
     const choice = await facts.get(configChoice);
-    const { settings } = await facts.get(cniConfigs);
-    return choice.leftovers.slice(0, 1).map((winner) => outranking(winner, choice, settings.runtime));
+    const configs = await facts.get(cniConfigs);
+    return choice.leftovers.slice(0, 1).map((winner) => outranking(winner, choice, configs));
   },
 });

@@ -1,5 +1,6 @@
 import { defineCheck } from '../check.ts';
 import type { Problem } from '../finding.ts';
+import { nftDelete } from '../flows/remedy/nft-commands.ts';
 import { ruleEvidence } from '../flows/remedy/rule-commands.ts';
 import { chainLabel, toolOf } from '../packet/rule.ts';
 import { sh } from '../shell.ts';
@@ -9,17 +10,24 @@ const PILE = 50;
 const GROWTH = 10;
 
 /** Keeps the first copy of each rule, and removes the others in one transaction. */
-function removal({ worst, surplus }: Repeats): string {
-  const { store, family, table, chain } = worst;
-  if (store === 'nftables') {
-    const handles = surplus.map(({ handle }) => String(handle));
-    return sh`for h in ${handles}; do echo delete rule ${family} ${table} ${chain} handle "$h"; done | nft -f -`;
-  }
+function removal({ worst, surplus }: Repeats): string[] {
+  const { store, table, chain } = worst;
+  if (store === 'nftables')
+    return [
+      nftDelete(
+        worst,
+        surplus.flatMap(({ handle }) => handle ?? []),
+      ),
+    ];
+  // awk reads backslashes in the name, and iptables-restore reads quotes.
+  if (!/^[\w.:-]+$/.test(chain)) return [];
   const program =
     '/^-A/ { n++; if (seen[$0]++ && !/mark.*-j RETURN/) extra[++k] = n } ' +
     'END { print "*" table; while (k) print "-D", chain, extra[k--]; print "COMMIT" }';
   const tool = toolOf(worst);
-  return sh`${tool} -w -t ${table} -S ${chain} | awk -v ${`table=${table}`} -v ${`chain=${chain}`} ${program} | ${`${tool}-restore`} -w -n`;
+  return [
+    sh`${tool} -w -t ${table} -S ${chain} | awk -v ${`table=${table}`} -v ${`chain=${chain}`} ${program} | ${`${tool}-restore`} -w -n`,
+  ];
 }
 
 function adviceFor({ worst }: Repeats): string {
@@ -63,7 +71,7 @@ export const duplicateRules = defineCheck({
             text: `${copies} copies of that rule; ${surplus.length} surplus rules in all${growth}`,
           },
         ],
-        remedy: { text: `Remove the copies. ${adviceFor(pile)}`, commands: [removal(pile)] },
+        remedy: { text: `Remove the copies. ${adviceFor(pile)}`, commands: removal(pile) },
         explainedBy: first === pile ? [] : [{ check: 'proxy.duplicate-rules', subject: chainLabel(first.worst) }],
       };
     });

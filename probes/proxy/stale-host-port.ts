@@ -53,9 +53,12 @@ async function problemOf(facts: Facts, first: Mapping, rivals: Mapping[]): Promi
       remedy: {
         text: certain
           ? 'Delete the stale rule. The plugin was never called to remove it when its sandbox ended.'
-          : `Confirm that no pod has the address ${first.target.address}, then delete the first rule.`,
-        commands: [...rules.map(deleteCommand), ...(first.protocol === 'udp' ? [forget] : [])],
-        undo: restoreCommands(rules),
+          : `Confirm that no pod has the address ${first.target.address}, then delete the first rule: ${rules.map(deleteCommand).join('; ')}`,
+        // The rule may be a live pod's.
+        ...(certain && {
+          commands: [...rules.map(deleteCommand), ...(first.protocol === 'udp' ? [forget] : [])],
+          undo: restoreCommands(rules),
+        }),
       },
       probed: true,
     },
@@ -90,7 +93,7 @@ export const staleHostPort = defineCheck({
     // One sandbox's rule can hold several ports, and is deleted once.
     const merged = new Map<string, Problem>();
     for (const problem of (await Promise.all(problems)).flat()) {
-      const key = problem.remedy.commands?.[0] ?? problem.subject;
+      const key = problem.evidence[0]?.source ?? problem.subject;
       const known = merged.get(key);
       if (known) known.impact.push(...problem.impact);
       else merged.set(key, problem);

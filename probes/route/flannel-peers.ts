@@ -81,7 +81,10 @@ async function remedyFor(facts: Facts, gaps: Gap[], complete: boolean): Promise<
   const down = (await facts.get(flannelPaths)).vxlans.filter(({ link }) => !link.up);
   return {
     text: `Put the entries back, or restart flannel on this node: ${why} ${prevent}`,
-    commands: [...down.map(({ link }) => sh`ip link set ${link.name} up`), ...gaps.flatMap(({ commands }) => commands)],
+    commands: [
+      ...down.map(({ link }) => sh`ip link set dev ${link.name} up`),
+      ...gaps.flatMap(({ commands }) => commands),
+    ],
   };
 }
 

@@ -56,7 +56,7 @@ await cases(t, mtu, {
     ],
     'an uplink that shrank under flannel': [
       onFlannel([uplink(1450), vxlan('flannel.1', 1450)]),
-      { summary: /only 1400/, remedy: { commands: ['ip link set flannel.1 mtu 1400'] } },
+      { summary: /only 1400/, remedy: { commands: ['ip link set dev flannel.1 mtu 1400'] } },
     ],
     'VXLAN over IPv6': [onFlannel([uplink(1500), vxlan('flannel-v6.1', 1450, 'fd00::11')]), { summary: /only 1430/ }],
     "the bridge plugin's default on a cloud's 1460": [

@@ -1,6 +1,9 @@
+import { readdirSync } from 'node:fs';
+import { execa } from 'execa';
 import t from 'tap';
 import { staleConfig } from '../../probes/cni/stale-config.ts';
-import { running } from '../lab/host.ts';
+import { runCheck } from '../../probes/inspect.ts';
+import { running, scratch, writeTree } from '../lab/host.ts';
 import {
   bridge,
   calico,
@@ -15,6 +18,7 @@ import {
   link,
   multus,
   NET_D,
+  nodeFacts,
   nodename,
   pod,
   sandbox,
@@ -161,4 +165,25 @@ await cases(t, staleConfig, {
       },
     },
   },
+});
+
+await t.test('the remedy moves the very file, whatever its name, and overwrites none', async (t) => {
+  for (const name of ['05-a\tb.conflist', '05-a\nb.conflist', "05-'$(x)\\ é.conflist"]) {
+    const files = {
+      [name]: Object.values(calico())[0],
+      [`${name}.disabled`]: 'older',
+      '20-bridge.conflist': Object.values(bridge())[0],
+    };
+    const staged = Object.fromEntries(Object.entries(files).map(([file, text]) => [`${NET_D}/${file}`, text]));
+    const { problems } = await runCheck(staleConfig, nodeFacts(t, { files: staged }));
+    const folder = writeTree(scratch(t), files);
+    // The shell is given the lines with the folder of this test in place of the node's.
+    const run = (lines) => execa('sh', ['-ec', lines.join('\n').replaceAll(NET_D, folder)]);
+    const { commands, undo } = problems[0].remedy;
+    t.notMatch(commands[0], /[\t\n]/, 'the line can be printed');
+    await run(commands);
+    t.same(readdirSync(folder).sort(), [`${name}.disabled`, `${name}.disabled.new`, '20-bridge.conflist']);
+    await run(undo);
+    t.same(readdirSync(folder).sort(), Object.keys(files).sort());
+  }
 });

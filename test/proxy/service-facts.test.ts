@@ -57,7 +57,7 @@ for (const [mode, family, store] of variants) {
     ]);
     t.same(await facts.get(nodePorts), [
       { port: 30080, protocol: 'tcp' },
-      { port: 30081, protocol: 'udp' },
+      { port: 30081, protocol: 'udp', refused: true },
     ]);
     const rules = await facts.get(serviceRules);
     t.match(await rules.at(web), [{ name: 'shop/web', port: 80, hasEndpoints: true }]);

@@ -121,7 +121,7 @@ t.test('look-alikes, and other sources', { skip: needsPortmap(), timeout: 300_00
   t.match(await node.problems(staleHostPort, { root, host }), [{ severity: 'critical' }], 'by a stand-in API server');
   t.match(
     await node.problems(staleHostPort, { root }),
-    [{ severity: 'warning' }],
+    [{ severity: 'warning', remedy: { commands: undefined } }],
     'with nothing to tell which pod is alive',
   );
 

@@ -45,6 +45,8 @@ export interface Configs {
   folderModifiedAt?: number;
   /** With no config in its folder: a usual folder that has one. */
   elsewhere?: string;
+  /** The paths of everything in the folder. */
+  taken: string[];
   /** Every file that the runtime takes for a config, in its order. */
   files: ConfigFile[];
   /** Those that it tries to use. The first gives pods their eth0. */
@@ -121,14 +123,12 @@ function select(files: ConfigFile[], { runtime, maxConfigs = 1, defaultNetwork }
   return usable.filter(({ config }) => !defaultNetwork || !config || config.name === defaultNetwork).slice(0, 1);
 }
 
-const configsIn = async (host: Host, folder: string): Promise<DirectoryEntry[]> =>
-  ((await host.directory(folder)) ?? []).filter(
-    ({ name, kind }) => kind !== 'directory' && /\.(conf|conflist|json)$/.test(name),
-  );
+const configsAmong = (entries: DirectoryEntry[] = []): DirectoryEntry[] =>
+  entries.filter(({ name, kind }) => kind !== 'directory' && /\.(conf|conflist|json)$/.test(name));
 
 async function otherFolder(host: Host): Promise<string | undefined> {
   for (const folder of new Set(distributions.flatMap(({ cniConfigDirs }) => cniConfigDirs))) {
-    if ((await configsIn(host, folder).catch(() => [])).length > 0) return folder;
+    if (configsAmong(await host.directory(folder).catch(() => [])).length > 0) return folder;
   }
   return undefined;
 }
@@ -136,7 +136,8 @@ async function otherFolder(host: Host): Promise<string | undefined> {
 export const cniConfigs = defineFact(async (host, facts): Promise<Configs> => {
   const settings = await facts.get(runtimeSettings);
   const { configDir, runtime, pluginDirs } = settings;
-  const entries = await configsIn(host, configDir);
+  const listed = (await host.directory(configDir)) ?? [];
+  const entries = configsAmong(listed);
   const read = await Promise.all(
     entries.map(({ name, kind }) => readFile(host, `${configDir}/${name}`, kind === 'symlink')),
   );
@@ -151,5 +152,6 @@ export const cniConfigs = defineFact(async (host, facts): Promise<Configs> => {
   const unreadable = selected.find((file) => file.unreadable)?.unreadable;
   if (unreadable) throw new Error(unreadable);
   const elsewhere = entries.length === 0 ? await otherFolder(host) : undefined;
-  return { settings, folderModifiedAt: (await host.status(configDir))?.modifiedAt, elsewhere, files, selected };
+  const taken = listed.map(({ name }) => `${configDir}/${name}`);
+  return { settings, taken, folderModifiedAt: (await host.status(configDir))?.modifiedAt, elsewhere, files, selected };
 });

@@ -34,6 +34,10 @@ class RulePort implements ServicePort {
     return /^[\w.-]+\/[\w.-]+/.exec(this.#rule.comment ?? '')?.[0] ?? namesByChain[this.#rule.jumps[0] ?? ''];
   }
 
+  get portName(): string | undefined {
+    return /^[\w.-]+\/[\w.-]+:([\w-]+)/.exec(this.#rule.comment ?? '')?.[1];
+  }
+
   get hasEndpoints(): boolean {
     return this.#table.table === 'nat';
   }
@@ -87,7 +91,9 @@ export async function iptablesServices(all: Table[], store: Store): Promise<Serv
     ports: read.flatMap(({ table, rules = [] }) => rules.flatMap((rule) => portOf(table, rule))),
     async nodePorts() {
       const served = nat.map((table) => nodePortsIn(table, 'KUBE-NODEPORTS'));
-      const refused = filter.map((table) => nodePortsIn(table, 'KUBE-EXTERNAL-SERVICES'));
+      const refused = filter.map(async (table) =>
+        (await nodePortsIn(table, 'KUBE-EXTERNAL-SERVICES')).map((it): NodePort => ({ ...it, refused: true })),
+      );
       return (await Promise.all([...served, ...refused])).flat();
     },
   };

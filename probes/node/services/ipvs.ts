@@ -2,7 +2,7 @@ import { addressOf, canonical, fromNumber, withPort } from '../../address.ts';
 import type { Host } from '../../host/host.ts';
 import type { Link } from '../../host/net/links.ts';
 import type { Endpoint } from '../../packet/packet.ts';
-import type { ServiceSet } from './set.ts';
+import type { NodePort, ServiceSet } from './set.ts';
 
 interface VirtualServer {
   protocol: string;
@@ -54,7 +54,13 @@ export async function ipvsServices(host: Host, links: Link[]): Promise<ServiceSe
       })),
     nodePorts: () =>
       Promise.resolve(
-        servers.filter(({ address }) => !bound.has(address)).map(({ port, protocol }) => ({ port, protocol })),
+        servers
+          .filter(({ address }) => !bound.has(address))
+          .map(({ port, protocol, targets }): NodePort => ({
+            port,
+            protocol,
+            ...(targets.length === 0 && { refused: true }),
+          })),
       ),
   };
 }

@@ -1,6 +1,6 @@
 import type { SetElement } from '../../packet/packet.ts';
 import type { Table } from '../../packet/rule.ts';
-import { clusterCidrIn, type ServicePort, type ServiceSet, targetsOf } from './set.ts';
+import { clusterCidrIn, type NodePort, type ServicePort, type ServiceSet, targetsOf } from './set.ts';
 import { nftablesTables } from './tables.ts';
 
 function portOf(table: Table, map: string, { keyParts, valueText = '', comment }: SetElement): ServicePort[] {
@@ -12,6 +12,7 @@ function portOf(table: Table, map: string, { keyParts, valueText = '', comment }
   return [
     {
       name: name ?? comment?.replace(/:.*/, ''),
+      portName: chain?.split('/')[3] || /:([\w-]+)/.exec(comment ?? '')?.[1],
       address,
       port: Number(port),
       protocol,
@@ -42,8 +43,12 @@ export async function nftablesServices(all: Table[]): Promise<ServiceSet | undef
     tables,
     ports: await fromMaps(['service-ips', 'no-endpoint-services'], portOf),
     nodePorts: () =>
-      fromMaps(['service-nodeports', 'no-endpoint-nodeports'], (_table, _map, { keyParts: [protocol, port] }) =>
-        protocol === undefined ? [] : [{ protocol, port: Number(port) }],
+      fromMaps(
+        ['service-nodeports', 'no-endpoint-nodeports'],
+        (_table, map, { keyParts: [protocol, port] }): NodePort[] =>
+          protocol === undefined
+            ? []
+            : [{ protocol, port: Number(port), ...(map !== 'service-nodeports' && { refused: true }) }],
       ),
   };
 }

@@ -10,6 +10,8 @@ export type ProxyMode = (typeof proxyModes)[number];
 export interface ServicePort {
   /** `namespace/name`. IPVS keeps no names. */
   name: string | undefined;
+  /** The port's name in the Service, if it has one. */
+  portName?: string;
   address: string;
   port: number;
   protocol: string;
@@ -26,6 +28,8 @@ export interface ServicePort {
 export interface NodePort {
   port: number;
   protocol: string;
+  /** Set where the Service has no endpoints for callers from outside, so that kube-proxy refuses them. */
+  refused?: true;
 }
 
 /** What one kube-proxy wrote. After a change of mode or backend, a node holds an old set beside the live one. */

@@ -172,7 +172,9 @@ function chainDamage(table: Table, chains: ServiceChain[], ports: ServicePort[])
   const cleansUp =
     table.store === 'nftables' ||
     chains.every(({ role, rules }) => role !== 'endpoint' || rules.every((it) => it.comment ?? it.target !== 'DNAT'));
-  return chains.flatMap((chain) => {
+  // A chain that nothing reaches is often only the effect of damage to its caller, so it is told last.
+  const isReached = ({ callers, entries }: ServiceChain): boolean => callers.length + entries.length > 0;
+  return [...chains.filter(isReached), ...chains.filter((chain) => !isReached(chain))].flatMap((chain) => {
     const fault = faultOf(chain, ports, cleansUp);
     return fault ? [{ ...fault, place: chainLabel({ ...table, chain: chain.name }), service: chain.service }] : [];
   });
