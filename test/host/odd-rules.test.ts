@@ -1,5 +1,6 @@
 // One odd rule beside a real REJECT must cost no more than itself.
 import t from 'tap';
+import { oneLineEach } from '../../probes/host/net/netfilter/quoted.ts';
 import { firewallLab, onKernel, withRules } from '../firewall/scenario.ts';
 import { dial } from '../lab/node.ts';
 
@@ -53,3 +54,11 @@ for (const proxy of ['iptables-legacy', 'iptables-nft']) {
     t.equal(await dial(lab.pod, lab.ip.apiService, 443), 'ok');
   });
 }
+
+t.test('a line break is found wherever it lies in a long dump', async (t) => {
+  const rule = (comment) => `-A INPUT -m comment --comment "${comment}" -j DROP\n`;
+  for (let offset = 2 ** 16 - 300; offset < 2 ** 16; offset += 37) {
+    const dump = (comment) => `${'#'.repeat(offset)}\n${rule('a'.repeat(200) + comment)}`;
+    t.ok(String(oneLineEach(Buffer.from(dump('\n')))) === dump('\\n'), `at ${offset}`);
+  }
+});
