@@ -59,7 +59,7 @@ function branchLines(branches: BranchReport[]): string[] {
   ];
 }
 
-/** The path hook by hook, and the verdict last. */
+/** The verdict and its cause first, and then the path hook by hook. The verdict is also the last line. */
 export function traceText(report: TraceReport): string[] {
   const { sent, verdict, decidedBy, tables, notes } = report;
   const origin = sent.in === undefined ? 'sent by the node' : `arriving on ${sent.in}`;
@@ -67,7 +67,11 @@ export function traceText(report: TraceReport): string[] {
     verdict === 'mixed'
       ? 'some of the random choices fail'
       : [decidedBy.why, outcomeText(report)].filter(Boolean).join('; ');
+  const verdictLine = `Verdict: ${colour.bold(paint[verdict](verdict))}${printable(outcome && ` (${outcome})`)}`;
   return [
+    verdictLine,
+    printable(`${verdict === 'unknown' ? 'It hangs on' : 'Decided by'} ${decidedBy.source}: ${decidedBy.text}`),
+    '',
     colour.bold(printable(`${packetText(sent)}, ${origin}`)),
     printable(`Tables: ${tables.join(', ') || 'none'}`),
     ...notes.map(printable),
@@ -75,7 +79,6 @@ export function traceText(report: TraceReport): string[] {
     ...stepLines(report.steps),
     ...branchLines(report.branches),
     '',
-    printable(`${verdict === 'unknown' ? 'It hangs on' : 'Decided by'} ${decidedBy.source}: ${decidedBy.text}`),
-    `Verdict: ${colour.bold(paint[verdict](verdict))}${printable(outcome && ` (${outcome})`)}`,
+    verdictLine,
   ];
 }

@@ -1,9 +1,8 @@
 import { familyOf, fromNumber, toNumber } from '../../probes/address.ts';
 import { BadInput, messageOf } from '../../probes/errors.ts';
+import type { Facts } from '../../probes/facts.ts';
 import { modelOfFile } from '../../probes/packet/file.ts';
 import { limits } from '../../probes/packet/limits.ts';
-import { modelOf } from '../../probes/packet/load.ts';
-import type { Model } from '../../probes/packet/model.ts';
 import type { Packet } from '../../probes/packet/packet.ts';
 import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/state.ts';
 import { EPHEMERAL_PORT, trace as tracePacket } from '../../probes/packet/trace/trace.ts';
@@ -37,24 +36,24 @@ function packetFrom({ src, dst, proto, sport, dport, in: arrival, out }: Options
   };
 }
 
-async function report(model: Model, packet: Packet, notes: string[]): Promise<TraceReport> {
-  const traced = await tracePacket(model, packet);
-  return traceReport(traced, await model.tables(familyOf(packet.dst)), notes);
-}
-
 async function inFile(file: string, packet: Packet): Promise<TraceReport> {
   const text = decodeText(await readInput(file, limits.fileMiB));
   try {
     const { model, notes } = modelOfFile(text, familyOf(packet.dst));
     const assumed =
       'A file has no routes or sysctls: they are taken to let the packet pass, and to lead back to its source.';
-    return await report(model, packet, [...notes, assumed]);
+    return traceReport(await tracePacket(model, packet), await model.tables(familyOf(packet.dst)), [...notes, assumed]);
   } catch (cause) {
     throw new BadInput(`${file === '-' ? 'standard input' : file}: ${messageOf(cause)}`, { cause });
   }
 }
 
-async function onNode(model: Model, packet: Packet): Promise<TraceReport> {
+async function onNode(facts: Facts, packet: Packet): Promise<TraceReport> {
+  const [{ followOnward }, { site }] = await Promise.all([
+    import('../../probes/path/onward.ts'),
+    import('../../probes/path/space.ts'),
+  ]);
+  const { model } = (await facts.get(site)).space;
   const links = await model.links();
   for (const name of [packet.in, packet.out]) {
     if (name === undefined || links.some((link) => link.name === name)) continue;
@@ -69,13 +68,18 @@ async function onNode(model: Model, packet: Packet): Promise<TraceReport> {
     notes.push(
       `${packet.src} is not an address of the node. For a packet from elsewhere, name its interface with --in.`,
     );
-  return report(model, { ...packet, out: undefined }, notes);
+  const within = await tracePacket(model, { ...packet, out: undefined });
+  const onward = await followOnward(facts, within).catch((error: unknown) => ({
+    traced: within,
+    notes: [`The link that the packet leaves by could not be judged: ${messageOf(error)}`],
+  }));
+  return traceReport(onward.traced, await model.tables(familyOf(packet.dst)), [...notes, ...onward.notes]);
 }
 
 async function inContext(options: Options, packet: Packet): Promise<TraceReport> {
   const [{ openContext }, { withFacts }] = await Promise.all([import('../context.ts'), import('../cycle.ts')]);
-  return withFacts(await openContext(options), {}, (_, host) =>
-    onNode(modelOf(host), packet).catch((cause: unknown) => {
+  return withFacts(await openContext(options), {}, (facts) =>
+    onNode(facts, packet).catch((cause: unknown) => {
       throw cause instanceof BadInput ? cause : new BadInput(`cannot trace: ${messageOf(cause)}`, { cause });
     }),
   );

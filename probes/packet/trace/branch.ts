@@ -11,7 +11,7 @@ export type Decider =
   /** `path` is below /proc/sys. `needed` there would let the packet through. */
   | { kind: 'sysctl'; path: string; value: string; needed: string; why: string }
   /** What no setting changes, such as a martian address, or that nothing stands in the way. */
-  | { kind: 'kernel'; text: string };
+  | { kind: 'kernel'; text: string; source?: string };
 
 export interface Description {
   source: string;
@@ -101,6 +101,6 @@ export function describe(decider: Decider): Description {
     case 'sysctl':
       return { source: `sysctl ${sysctlName(decider.path)}`, text: `${sysctlName(decider.path)} = ${decider.value}` };
     case 'kernel':
-      return { source: 'kernel', text: decider.text };
+      return { source: decider.source ?? 'kernel', text: decider.text };
   }
 }
