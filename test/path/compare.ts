@@ -58,15 +58,19 @@ function isPlanted({ kind, place, summary, evidence }, is) {
   return is !== undefined && (is.kind ?? kind) === kind && (is.place ?? place) === place && is.text.test(text);
 }
 
-/** Runs the cause's commands where a person would, and returns whether the connection works then. */
-async function mends(layout, { node, remedy }, connection) {
-  await layout.nodes.find(({ name }) => name === node).space.sh(remedy.commands.join('\n'));
-  // A neighbour that has just failed is not asked again at once.
-  for (let attempt = 0; attempt < 4; attempt++) {
+/** A neighbour that has just failed is not asked again at once, so it tries a few times. */
+export async function getsThrough(connection) {
+  for (let attempt = 0; attempt < 5; attempt++) {
     if (isAnswered(await dial(connection, LONG_WAIT / 2))) return true;
     await new Promise((resolve) => setTimeout(resolve, 1000));
   }
   return false;
+}
+
+/** Runs the cause's commands where a person would, and returns whether the connection works then. */
+async function mends(layout, { node, remedy }, connection) {
+  await layout.nodes.find(({ name }) => name === node).space.sh(remedy.commands.join('\n'));
+  return getsThrough(connection);
 }
 
 /** Picks layouts until the fault fits one. */
