@@ -119,7 +119,7 @@ export async function trial(spaces, seed, name, count, tally) {
     const [{ from, to, protocol }, { verdict, causes, unseen }] = [connections[index], answers[index]];
     const said = [verdict, ...causes.map(({ kind, place, summary }) => `${kind}, ${place}: ${summary}`), ...unseen];
     const connection = `${from.address ?? from.node} → ${to.address} ${to.port}/${protocol}`;
-    list.push({
+    tally[list].push({
       seed,
       fault: name,
       script: fault?.script,
@@ -129,6 +129,7 @@ export async function trial(spaces, seed, name, count, tally) {
       said,
       ...more,
     });
+    if (tally[list].filter((it) => it.seed === seed).length <= 2) tally.report(list, tally[list].at(-1));
   };
   await Promise.all(
     connections.map(async (connection, index) => {
@@ -137,9 +138,9 @@ export async function trial(spaces, seed, name, count, tally) {
         real[index] = await dial(connection);
       const verdict = connection.egress && answer.clear ? 'clear to the outside' : answer.verdict;
       tally.verdicts[verdict] = (tally.verdicts[verdict] ?? 0) + 1;
-      if (verdict === 'unknown') note(tally.unknown, index);
-      else if (!agrees(connection, answer, real[index], layout)) note(tally.disagreements, index);
-      else if (!answer.causes.every((cause) => isPlanted(cause, fault?.is))) note(tally.wrongCauses, index);
+      if (verdict === 'unknown') note('unknown', index);
+      else if (!agrees(connection, answer, real[index], layout)) note('disagreements', index);
+      else if (!answer.causes.every((cause) => isPlanted(cause, fault?.is))) note('wrongCauses', index);
       for (const { kind } of answer.causes) tally.kinds[kind] = (tally.kinds[kind] ?? 0) + 1;
     }),
   );
@@ -151,10 +152,11 @@ export async function trial(spaces, seed, name, count, tally) {
   const [cause] = answers[index].causes;
   tally.remedies++;
   const outcome = await mends(layout, cause, connections[index]).catch(({ message }) => message);
-  if (outcome !== true) note(tally.failedRemedies, index, { commands: cause.remedy.commands, outcome });
+  if (outcome !== true) note('failedRemedies', index, { commands: cause.remedy.commands, outcome });
 }
 
-export const newTally = () => ({
+export const newTally = (report) => ({
+  report,
   verdicts: {},
   kinds: {},
   remedies: 0,

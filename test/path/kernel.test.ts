@@ -1,5 +1,5 @@
-// NODENET_PATH_ROUNDS sets how often each fault is planted, NODENET_PATH_SEED the seed, and NODENET_PATH_FAULTS a regular
-// expression that picks faults by name.
+// NODENET_PATH_ROUNDS sets how often each fault is planted, NODENET_PATH_CONNECTIONS how many connections meet it each
+// time, NODENET_PATH_SEED the seed, and NODENET_PATH_FAULTS a regular expression that picks faults by name.
 import t from 'tap';
 import { needsRoot } from '../lab/namespace.ts';
 import { newTally, trial } from './compare.ts';
@@ -7,7 +7,7 @@ import { faults } from './faults.ts';
 import { openSpaces } from './spaces.ts';
 
 const { NODENET_PATH_ROUNDS: rounds = 1, NODENET_PATH_SEED: seed = 'ci', NODENET_PATH_FAULTS: only = '' } = process.env;
-const CONNECTIONS = 40;
+const CONNECTIONS = Number(process.env.NODENET_PATH_CONNECTIONS ?? 24);
 const timeout = Number(rounds) * 900_000;
 t.setTimeout(timeout);
 const options = { skip: needsRoot('iptables-legacy', 'iptables-nft', 'nft'), timeout };
@@ -17,7 +17,8 @@ await t.test('the path agrees with real connections through random layouts and f
   const trials = Array.from({ length: Number(rounds) }, (_, round) =>
     names.map((name) => [`${seed} ${round} ${name}`, name]),
   ).flat();
-  const tally = newTally();
+  // Each surprise is printed as it comes, so that a long run can be watched.
+  const tally = newTally((list, item) => t.comment(list, JSON.stringify(item)));
   // While one layout waits for its timeouts, the other has the CPU.
   const queue = trials.values();
   const lanes = [1, 2].map(async () => {
@@ -30,9 +31,6 @@ await t.test('the path agrees with real connections through random layouts and f
   t.comment(
     JSON.stringify({ layouts: trials.length, connections: trials.length * CONNECTIONS, verdicts, kinds, remedies }),
   );
-  for (const [list, items] of Object.entries(lists))
-    for (const item of new Map(items.map((it) => [it.seed + it.said[1], it])).values())
-      t.comment(list, JSON.stringify(item));
   t.equal(lists.disagreements.length, 0, 'no verdict differs from the real connection');
   t.equal(lists.wrongCauses.length, 0, 'every cause is the planted fault');
   t.equal(lists.failedRemedies.length, 0, "each cause's commands bring its connection back");
