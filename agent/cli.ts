@@ -10,6 +10,10 @@ interface CommandEntry {
   usage: string;
   help: string;
   flags: FlagName[];
+  /** Left out of the help, because only nodenet itself runs it. */
+  hidden?: boolean;
+  /** Shown after the flags. */
+  details?: string;
   /** Each loads its own code, so that a command pays only for what it uses. */
   run(options: Options, args: string[]): Promise<number>;
 }
@@ -18,6 +22,16 @@ const sharedFlags: FlagName[] = ['hostRoot', 'nodeName', 'nodeIp', 'apiServer', 
 const shortFlags: Partial<Record<FlagName, string>> = { output: '-o, ', namespace: '-n, ' };
 
 const commands: CommandEntry[] = [
+  {
+    usage: 'why <from> <to>',
+    help: 'say why a connection fails; exit 0 if it works, 1 if it fails, 2 if unknown',
+    details: `
+<from> is pod/NAME, node/NAME or an IP address outside the cluster.
+<to> is pod/NAME:PORT, svc/NAME[:PORT], node/NAME:PORT or IP:PORT.
+pod/NAMESPACE/NAME and svc/NAMESPACE/NAME name another namespace.`,
+    flags: ['proto', 'namespace', 'probe', 'from', 'output', 'kubeconfig', 'context', 'agentNamespace', 'timeout'],
+    run: async (options, [from = '', to = '']) => (await import('./commands/why.ts')).why(from, to, options),
+  },
   {
     usage: 'check',
     help: 'diagnose this node once; exit 0 if ok, 1 on a warning or worse, 2 if unknown',
@@ -77,6 +91,13 @@ const commands: CommandEntry[] = [
     flags: [],
     run: async (options, [file = '']) => (await import('./commands/snapshot.ts')).snapshot(file, options),
   },
+  {
+    usage: 'answer-host-calls',
+    help: "answer another machine's `why` on standard input and output",
+    hidden: true,
+    flags: [],
+    run: async (options) => (await import('./commands/answer-host-calls.ts')).answerHostCalls(options),
+  },
 ];
 
 function addFlags(command: Command, names: FlagName[]): Command {
@@ -102,7 +123,8 @@ async function dispatch(args: string[]): Promise<number> {
     .addHelpText('afterAll', '\nEach flag is also a variable in the environment: --host-root is NODENET_HOST_ROOT.')
     .exitOverride();
   for (const entry of commands) {
-    const command = addFlags(program.command(entry.usage), entry.flags).description(entry.help);
+    const command = addFlags(program.command(entry.usage, { hidden: entry.hidden }), entry.flags);
+    command.description(entry.help).addHelpText('after', entry.details ?? '');
     command.action(async () => {
       const options = await resolveOptions([...sharedFlags, ...entry.flags], command.optsWithGlobals(), process.env);
       exitCode = await entry.run(options, command.args);

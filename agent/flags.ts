@@ -92,6 +92,9 @@ export const flagValues = z.object({
   removeConditions: toggle.default(false),
   since: duration.optional(),
   drift: toggle.default(false),
+
+  probe: toggle.default(false),
+  agentNamespace: text.optional(),
 });
 
 export type Flags = z.infer<typeof flagValues>;
@@ -105,7 +108,7 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
   apiServer: ['url', 'reach the API server at this address only'],
   withoutRuntime: ['', "skip what needs the container runtime's socket"],
   config: ['file', 'a YAML file of settings, silences and flows'],
-  from: ['snapshot', 'read a snapshot instead of this machine'],
+  from: ['snapshot', 'read a snapshot instead of this machine; why takes one for each node'],
   output: ['format', 'text or json (default: text)'],
   only: ['id-or-area', 'run only these checks; repeat it or use commas'],
   verbose: ['', 'list every check, with the reason for each that was skipped'],
@@ -123,7 +126,7 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
 
   src: ['ip', "the packet's source (required)"],
   dst: ['ip', "the packet's destination (required)"],
-  proto: ['protocol', 'its protocol (default: tcp)'],
+  proto: ['protocol', 'the protocol (default: tcp)'],
   sport: ['port', 'its source port'],
   dport: ['port', 'its destination port'],
   in: ['interface', 'where it arrives (default: the node sends it)'],
@@ -132,11 +135,14 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
 
   kubeconfig: ['file', 'passed on to kubectl'],
   context: ['name', 'passed on to kubectl'],
-  namespace: ['name', "the agents' namespace (default: found by their label)"],
+  namespace: ['name', "with cluster: the agents' namespace; with why: that of the pods and Services"],
   timeout: ['duration', 'how long to wait for each agent (default: 5s)'],
   removeConditions: ['', 'delete the NodenetProblem condition from every Node, after an uninstall'],
   since: ['duration', 'show what appeared, cleared and changed in this time, such as 1h'],
   drift: ['', 'show the settings in which a few nodes differ from the rest'],
+
+  probe: ['', 'also open one real connection from the source'],
+  agentNamespace: ['name', "with why: the agents' namespace (default: found by their label)"],
 };
 
 export const repeatable: FlagName[] = ['listen', 'only', 'from', 'withRules'];

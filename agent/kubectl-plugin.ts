@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { run } from './cli.ts';
 
-// `kubectl nodenet` is `nodenet cluster`, and `kubectl nodenet explain` is `nodenet explain`.
+// `kubectl nodenet` is `nodenet cluster`, unless it names another command that serves on a workstation.
 const args = process.argv.slice(2);
-await run(['cluster', 'explain'].includes(args[0] ?? '') ? args : ['cluster', ...args]);
+await run(['cluster', 'explain', 'why'].includes(args[0] ?? '') ? args : ['cluster', ...args]);

@@ -8,6 +8,8 @@ export interface Options extends Omit<Flags, 'from'> {
   from: string | undefined;
   /** Every `--from`. */
   snapshots: string[];
+  /** The flags that were typed or set in the environment. */
+  given: FlagName[];
   silences: Silence[];
   flows: OwnFlow[] | undefined;
   lookups: string[] | undefined;
@@ -43,6 +45,7 @@ export async function resolveOptions(
     ...overriding,
     from: flags.from?.at(-1),
     snapshots: flags.from ?? [],
+    given: names.filter((name) => name in given),
     silences: file.silences ?? [],
     flows: file.flows ?? undefined,
     lookups: file.lookups ?? undefined,

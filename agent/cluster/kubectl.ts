@@ -4,10 +4,12 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { get, type IncomingMessage } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import type { Readable, Writable } from 'node:stream';
 import type * as z from 'zod';
 import { BadInput } from '../../probes/errors.ts';
 import { readAtMost } from '../../probes/host/io/body.ts';
 import { within } from '../../probes/host/io/clock.ts';
+import { sh } from '../../probes/shell.ts';
 import type { Options } from '../options.ts';
 
 const MAX_LIST_BYTES = 500 * 2 ** 20;
@@ -19,6 +21,14 @@ export type ProxyGet = (
   headers: Record<string, string>,
   seconds: number,
 ) => Promise<{ status: number; body: string }>;
+
+/** A kubectl that is running. */
+export interface Session {
+  stdin: Writable;
+  stdout: Readable;
+  /** Resolves once it has ended, with its last words. */
+  ended: Promise<Error>;
+}
 
 function failure(args: string[], { code, stderr }: { code?: string; stderr: string }): BadInput {
   if (code === 'ENOENT') return new BadInput('kubectl is not on PATH');
@@ -44,6 +54,25 @@ export class Kubectl {
     });
     if (result.failed) throw failure(args, result);
     return result.stdout;
+  }
+
+  /** A command line for the person to run, aimed at the same cluster. */
+  line(...args: string[]): string {
+    return sh`kubectl ${[...this.#flags, ...args]}`;
+  }
+
+  /** Runs `command` in a pod's container, until its input is closed or this process ends. */
+  exec(namespace: string, pod: string, container: string, command: string[]): Session {
+    const args = ['exec', pod, '--stdin', `--namespace=${namespace}`, `--container=${container}`];
+    const child = execa('kubectl', [...args, ...this.#flags, '--', ...command], {
+      buffer: { stdout: false },
+      reject: false,
+    });
+    const ended = child.then(({ code, stderr }) =>
+      // kubectl's own last line only repeats the exit code of the command.
+      failure(args, { code, stderr: stderr.replace(/\n+command terminated with exit code \d+\s*$/, '') }),
+    );
+    return { stdin: child.stdin, stdout: child.stdout, ended };
   }
 
   async json<T>(args: string[], schema: z.ZodType<T>): Promise<T> {

@@ -10,17 +10,21 @@ export const times = (count, make) => Array.from({ length: count }, (_, index) =
 
 const scrambled = (text) => createHash('sha256').update(text).digest('hex');
 
-/** A staged node with this many more Services, of five endpoints each. The chains' names are hashes, in no order. */
-export async function nodeWithServices(t, proxy, count) {
-  const lab = await stageNode(t, { proxy, kubelet: 'https', files: { '/etc/resolv.conf': 'nameserver 10.77.0.1\n' } });
-  const more = times(count, (index) => ({
+export const manyServices = (count) =>
+  times(count, (index) => ({
     name: `team-${index % 97}/service-${index}:http`,
     address: addressAt('10.96.0.0/16', 256 + index),
     protocol: 'tcp',
     port: 80,
     endpoints: times(5, (endpoint) => [addressAt('10.244.0.0/16', 1024 + index * 5 + endpoint), 8080]),
   }));
-  const services = [...lab.services, ...more].sort((a, b) => scrambled(a.name).localeCompare(scrambled(b.name)));
+
+/** A staged node with this many more Services, of five endpoints each. The chains' names are hashes, in no order. */
+export async function nodeWithServices(t, proxy, count) {
+  const lab = await stageNode(t, { proxy, kubelet: 'https', files: { '/etc/resolv.conf': 'nameserver 10.77.0.1\n' } });
+  const services = [...lab.services, ...manyServices(count)].sort((a, b) =>
+    scrambled(a.name).localeCompare(scrambled(b.name)),
+  );
   if (proxy === 'nftables') {
     await lab.node.sh('nft flush ruleset; nft -f -', { input: nftServices(services, lab.ip.clusterCidr) });
   } else {

@@ -6,6 +6,7 @@ const benchmarks = {
   ...(await import('./ordinary.ts')),
   ...(await import('./scaling.ts')),
   ...(await import('./soak.ts')),
+  ...(await import('./why.ts')),
 };
 
 const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);

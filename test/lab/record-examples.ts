@@ -1,4 +1,4 @@
-// Records examples/ on the lab's cluster: `npm run examples`, as root.
+// Records examples/ on the lab's cluster: `npm run examples`, as root. `-- node` or `-- shop` records only that set.
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { base, elf, ociArchive, otherCpu, program } from '../image/images.ts';
 import { startCluster } from './cluster.ts';
@@ -44,8 +44,40 @@ async function imageGroup(cluster, node) {
   return async () => {};
 }
 
-try {
-  mkdirSync('examples', { recursive: true });
+/** Two nodes at one moment, for `why`. From the pod web, only the Service api works. */
+async function shop() {
+  const cluster = await startCluster(t);
+  const { node1, node2 } = cluster;
+  const listening = (address) => ({ command: ['httpd', '-f', '-p', address] });
+  const service = (name, port, targetPort = port) => ({
+    apiVersion: 'v1',
+    kind: 'Service',
+    metadata: { name },
+    spec: { selector: { app: name }, ports: [{ port, targetPort }] },
+  });
+  await cluster.apply(
+    service('api', 80, 8080),
+    service('db', 5432),
+    service('cache', 6379),
+    service('search', 80, 9300),
+  );
+  const [web] = await Promise.all([
+    cluster.runPod('web', node1),
+    cluster.runPod('api', node2, listening('8080')),
+    cluster.runPod('db', node2, listening('5432')),
+    cluster.runPod('cache', node2, listening('127.0.0.1:6379')),
+    cluster.runPod('search', node2, listening('9200')),
+  ]);
+  const opens = async (to) => (await web.sh(`nc -w 2 ${to} </dev/null`)).exitCode === 0;
+  await eventually('the Services', async () => (await opens('api 80')) && opens('db 5432'));
+  await node2.sh('iptables -I FORWARD -p tcp --dport 5432 -j DROP');
+  for (const to of ['db 5432', 'cache 6379', 'search 80']) if (await opens(to)) throw new Error(`${to} works`);
+  await record(node1, 'shop-node1');
+  await record(node2, 'shop-node2');
+}
+
+/** One node, healthy and then with one fault at a time. */
+async function node() {
   const cluster = await startCluster(t);
   const { node1, node2 } = cluster;
   await Promise.all([cluster.runPod('web', node1), cluster.runPod('db', node2)]);
@@ -55,6 +87,13 @@ try {
   await record(node1, 'route-localnet', redirectToLoopback);
   await record(node1, 'leftover-calico', leaveCalicoConfig);
   await record(node1, 'image-group', (node) => imageGroup(cluster, node));
-} finally {
-  for (const ending of endings) await ending();
+}
+
+mkdirSync('examples', { recursive: true });
+for (const [name, recordSet] of Object.entries({ node, shop })) {
+  try {
+    if ((process.argv[2] ?? name) === name) await recordSet();
+  } finally {
+    for (const ending of endings.splice(0)) await ending();
+  }
 }
