@@ -8,6 +8,7 @@ import { trace, traceReply } from '../packet/trace/trace.ts';
 import { causeOf } from './causes.ts';
 import type { Failure, Flow, FlowCause, Judgement, Topology } from './flow.ts';
 import { isPolicyDecider, stoppedByPolicy } from './network-policy.ts';
+import { withOuterPacket } from './outer-packet.ts';
 
 export const TIMEOUT = 'i/o timeout';
 
@@ -66,6 +67,9 @@ function withoutFrameDoubts(branches: Branch[]): Branch[] {
   return kept.map((branch) => ({ ...branch, doubts: branch.doubts.filter(({ at }) => !isOnFrames(at)) }));
 }
 
+const onward = (model: Model, topology: Topology, branches: Branch[]): Promise<Branch[]> =>
+  Promise.all(withoutFrameDoubts(branches).map((branch) => withOuterPacket(model, topology, branch)));
+
 async function roundTrips(model: Model, topology: Topology, flow: Flow, request: Branch): Promise<RoundTrip[]> {
   const links = await model.links();
   const trip = (last: Branch): RoundTrip => ({
@@ -84,7 +88,7 @@ async function roundTrips(model: Model, topology: Topology, flow: Flow, request:
   const pod =
     request.fate === 'left' ? topology.network.pods.find(({ address }) => address === request.packet.dst) : undefined;
   const { branches } = await traceReply(model, request, pod && { in: pod.device, inPort: pod.port });
-  return withoutFrameDoubts(branches).map(trip);
+  return (await onward(model, topology, branches)).map(trip);
 }
 
 function failureOf(flow: Flow, { request, last }: RoundTrip, cause: FlowCause, partial: boolean): Failure {
@@ -110,7 +114,7 @@ function doubtOf({ last, doubts }: RoundTrip): string {
 
 /** Traces a flow there and back, by every endpoint that it may be given. */
 export async function follow(model: Model, topology: Topology, flow: Flow): Promise<Judgement> {
-  const branches = withoutFrameDoubts((await trace(model, await packetOf(model, topology, flow))).branches);
+  const branches = await onward(model, topology, (await trace(model, await packetOf(model, topology, flow))).branches);
   // A redirect that this pod's packets do not meet is not one of its flows.
   const meant =
     flow.kind === 'loopback'

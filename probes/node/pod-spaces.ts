@@ -82,9 +82,11 @@ export const podSpaces = defineFact(async (_, facts): Promise<PodSpace[]> => {
   const linkNamed = new Map(all.map((link) => [link.name, link]));
   const routed = network.pods.filter(({ observed, device }) => observed && device !== network.bridgeName);
   const vethOf = new Map(routed.map(({ address, device, port }) => [address, linkNamed.get(port ?? device)]));
+  const isInSubnet = (address: string): boolean => network.subnets.some((subnet) => contains(subnet, address));
   const found = (addresses: string[], more: Pick<PodSpace, 'name' | 'settled'>): void => {
     const veth = addresses.map((address) => vethOf.get(address)).find(Boolean);
-    add({ addresses, vethName: veth?.name, veth, bridge: veth ? undefined : network.bridgeName, ...more });
+    const bridge = !veth && addresses.some(isInSubnet) ? network.bridgeName : undefined;
+    add({ addresses, vethName: veth?.name, veth, bridge, ...more });
   };
   for (const { address, name, since = 0, leaving } of listed ?? []) {
     const settled = !leaving && !isWithin(graces.newPod, now, since);
@@ -94,8 +96,7 @@ export const podSpaces = defineFact(async (_, facts): Promise<PodSpace[]> => {
     if (pod) pod.settled &&= settled;
   }
   // Where pods are listed, one that is not is starting or ending.
-  const isPodAddress = (address: string): boolean =>
-    vethOf.has(address) || network.subnets.some((subnet) => contains(subnet, address));
+  const isPodAddress = (address: string): boolean => vethOf.has(address) || isInSubnet(address);
   for (const { glance } of spaces ?? []) found(glance?.addresses.filter(isPodAddress) ?? [], { settled: !listed });
   for (const address of vethOf.keys()) found([address], { settled: !listed });
 

@@ -119,7 +119,7 @@ export function addressFault(pod: Pod, address?: string): Fault | undefined {
 
 export function hairpinFault({ space }: Site, pod: Pod): Fault | undefined {
   const { veth } = pod;
-  // A promiscuous bridge also hands the frame to the node, which routes it back.
+  // A promiscuous bridge also hands the frame to the node, and some kernels then route it back.
   if (veth?.port?.hairpin !== false || linkNamed(space, veth.master)?.promiscuous) return undefined;
   return {
     ...{ kind: 'hairpin', check: 'pod.hairpin', subject: veth.master ?? '' },

@@ -5,7 +5,7 @@ import { routeTo } from '../packet/route/query.ts';
 import { routeText } from '../packet/route/text.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
 import { isOwnSubnet } from './attachment.ts';
-import { holderOf, homeOf, intoNode, overNetwork, strayFromPeer } from './network.ts';
+import { holderOf, homeOf, intoNode, overNetwork, peerOf, strayFromPeer } from './network.ts';
 import { linkNamed, type Pod, podLabel } from './space.ts';
 import { throughTunnel } from './tunnel.ts';
 import { routeFault, verdictFault } from './verdicts.ts';
@@ -29,7 +29,7 @@ export const carrierOf = ({ network }: NamedSite): string => carriers[network?.d
 
 /** Goes on at the destination's pod, where the way there cannot be seen. */
 export async function skipAhead(way: Way, what: string, { packet }: Pick<Branch, 'packet'>): Promise<Passage> {
-  const next = unseeing(way, what);
+  const next = { ...unseeing(way, what), oneWay: true };
   const node = homeOf(way.nodes, packet.dst);
   const known = node?.podAt(packet.dst);
   if (!node || !known) return { way: next, beyond: 'answers' };
@@ -89,11 +89,11 @@ async function leavePod(way: Way, stop: Stop & { pod: Pod }, branch: Branch): Pr
 async function isVacant(node: NamedSite, { packet: { dst }, route }: Branch): Promise<boolean> {
   // Calico routes by itself each address that it lends to another node.
   const isRoutedAlone = route?.type === 'unicast' && /\/(32|128)$/.test(route.dst);
-  if (isRoutedAlone || !isOwnSubnet(node, dst) || holderOf([node], dst)) return false;
+  if (isRoutedAlone || carrierOf(node) || !isOwnSubnet(node, dst) || holderOf([node], dst)) return false;
   const { bridge } = node.network ?? {};
-  if (bridge && !hasOtherPorts(node, bridge)) return true;
-  const listed = await node.facts.ifKnown(listedPods);
-  return listed ? !listed.some(({ address }) => address === dst) : !bridge;
+  // Weave's bridge leads to the pods of every node.
+  if (bridge) return !hasOtherPorts(node, bridge);
+  return !(await node.facts.ifKnown(listedPods))?.some(({ address }) => address === dst);
 }
 
 async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Passage[]> {
@@ -125,10 +125,10 @@ async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Pas
   const taken = route ? { source: 'route', text: routeText(route) } : describe(decidedBy);
   const astray = (behind?: string): Passage[] =>
     fail(routeFault(node, { ...packet, in: sent.in }, taken, { behind, astray: link.name }));
+  const carrier = carrierOf(node);
+  if (carrier && (pod ?? peerOf(way, node, packet.dst)))
+    return [await skipAhead(next, `the way to ${packet.dst}, because ${carrier} carries it`, branch)];
   if (pod) {
-    const carrier = carrierOf(node);
-    if (carrier)
-      return [await skipAhead(next, `the way to pod ${podLabel(pod)}, because ${carrier} carries it`, branch)];
     const behind = pod.veth?.master ?? pod.vethName ?? pod.bridge;
     if (behind === undefined || behind === link.name) return [await intoPod(next, node, pod, branch)];
     if (!isSentRound(branch)) return astray(behind);

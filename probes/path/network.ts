@@ -100,7 +100,7 @@ export async function strayFromPeer(
     dst: next === dst ? dst : next.includes(':') ? '2001:db8::1' : '198.51.100.1',
   });
   const isCaptured = remote?.observed === true && remote.subnet !== route.dst && remote.device !== out;
-  if (isCaptured || (next === dst && !link.tunnel && route.protocol !== 'bird'))
+  if (isCaptured || (next === dst && !link.tunnel && link.kind !== 'tun' && route.protocol !== 'bird'))
     return routeFault(node, packet, evidence, { behind: remote?.device, astray: out });
 
   const subnet = remote?.subnet ?? home?.network?.subnets.find((it) => contains(it, dst)) ?? dst;

@@ -64,5 +64,8 @@ export async function start(way: Way): Promise<Passage> {
   const proxy = to.service ? await node.facts.ifKnown(serviceProxy) : undefined;
   if (proxy?.kind === 'replacement' && !(from.kind === 'pod' && carrierOf(node)))
     return { way: unseeing(way, `what ${proxy.name} does with the Service's address`), beyond: 'lost' };
-  return from.kind === 'pod' ? fromPod(way, node, from, packet) : { way, into: stopOf(node), packet };
+  // A pod in the host's network has the node's own address.
+  return from.kind === 'pod' && !holderOf([node], from.address)
+    ? fromPod(way, node, from, packet)
+    : { way, into: stopOf(node), packet };
 }

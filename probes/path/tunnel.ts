@@ -1,10 +1,8 @@
 // A packet's passage through a tunnel: its outer packet on both nodes, and whether the two ends agree.
 import { familyOf } from '../address.ts';
+import { boundTo } from '../flows/outer-packet.ts';
 import type { Link } from '../host/net/links.ts';
-import type { Route } from '../host/net/routing.ts';
-import { memoized } from '../memoized.ts';
 import { IPV6_EXTRA } from '../node/pods/tunnels.ts';
-import type { Model } from '../packet/model.ts';
 import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
@@ -33,6 +31,8 @@ interface FarEnd {
   remote: string;
   /** The inner frame's destination, where a fixed entry sets it. */
   mac?: string;
+  port?: number;
+  vni?: number;
 }
 
 const given = (address?: string): string | undefined => (address === 'any' ? undefined : address);
@@ -55,24 +55,12 @@ async function farEndOf(node: NamedSite, link: Link, next: string): Promise<FarE
   if (link.kind !== 'vxlan') return undefined;
   const [neighbours, entries] = await Promise.all([node.space.neighbours(), node.space.tunnelEndpoints(link.name)]);
   const mac = neighbours.find(({ address, device }) => address === next && device === link.name)?.mac;
-  const remote = entries.find((entry) => entry.mac === mac)?.remote ?? fixed;
-  if (remote !== undefined) return { remote, mac };
+  const known =
+    entries.find((entry) => entry.mac === mac) ?? (fixed === undefined ? undefined : { remote: fixed, mac });
+  if (known) return known;
   if (entries.some((entry) => entry.mac === FLOOD)) return undefined;
   const lack = mac === undefined ? `neighbour entry for ${next}` : `FDB entry for ${mac}, which is ${next}`;
   return tunnelFault(node, link, `does not know which node ${next} is`, `there is no ${lack}`);
-}
-
-/** A tunnel that is bound to a link uses only that link's routes, and takes any other address for a neighbour. */
-function boundTo(model: Model, device: string | undefined): Model {
-  if (device === undefined) return model;
-  const last = { type: 'unicast', table: 'main', protocol: 'boot', scope: 'link', metric: Infinity };
-  const routes = memoized(async (family: 'ipv4' | 'ipv6'): Promise<Route[]> => [
-    ...(await model.routes(family)).filter(
-      (it) => it.table === 'local' || it.hops.some((hop) => hop.device === device),
-    ),
-    ...(family === 'ipv4' ? [{ ...last, dst: '0.0.0.0/0', hops: [{ device, flags: [] }] }] : []),
-  ]);
-  return { ...model, routes };
 }
 
 /** Traces an outer packet on one node, and gives each branch that passes to `onward`. */
@@ -140,13 +128,14 @@ function opaquely(way: Way, node: NamedSite, link: Link, { packet }: Branch): Pa
   return { way: next, into: stopOf(peer), packet: { ...carried(packet), in: link.name } };
 }
 
-export async function throughTunnel(way: Way, node: NamedSite, link: Link, inner: Branch): Promise<Passage[]> {
+export async function throughTunnel(way: Way, node: NamedSite, own: Link, inner: Branch): Promise<Passage[]> {
   const next = nextHopOf(inner);
   const fail = (fault: Fault, at = node, so = way): Passage[] => [{ way: so, fault, at: { node: at } }];
-  const far = await farEndOf(node, link, next);
-  if (!far) return [opaquely(way, node, link, inner)];
+  const far = await farEndOf(node, own, next);
+  if (!far) return [opaquely(way, node, own, inner)];
   if ('kind' in far) return fail(far);
-  const { remote, mac } = far;
+  const { remote, mac, port = own.tunnel?.port, vni: id = own.tunnel?.id } = far;
+  const link = { ...own, tunnel: { ...own.tunnel, port, id } };
   const entry = `${next} is reached at ${remote}`;
   if (linkHolding(node, remote)) {
     const text =

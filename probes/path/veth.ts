@@ -108,7 +108,7 @@ function isolationFault(pod: Pod, { name }: Link): Fault {
 }
 
 /** The branch leaves the node by the pod's veth, or by its bridge. */
-export async function intoPod(way: Way, node: NamedSite, pod: Pod, branch: Branch): Promise<Passage> {
+export async function intoPod(before: Way, node: NamedSite, pod: Pod, branch: Branch): Promise<Passage> {
   const { sent, packet, steps } = branch;
   const { veth, link, inside } = pod;
   const isBridged = steps.some(({ stage }) => stage === 'bridge');
@@ -116,8 +116,13 @@ export async function intoPod(way: Way, node: NamedSite, pod: Pod, branch: Branc
   const isolated = veth?.port?.isolated && from?.port?.isolated ? isolationFault(pod, veth) : undefined;
   // The sender has addressed a frame that the bridge only passes on.
   const isAddressedHere = !isBridged || sent.dst !== packet.dst;
+  const turnsBack = from !== undefined && from.name === veth?.name;
+  const way =
+    turnsBack && from.port?.hairpin !== true && !hairpinFault(node, pod)
+      ? unseeing(before, `whether ${packet.out ?? ''} sends the packet back out of ${from.name} without hairpin mode`)
+      : before;
   const fault =
-    (from && from.name === veth?.name ? hairpinFault(node, pod) : isolated) ??
+    (turnsBack ? hairpinFault(node, pod) : isolated) ??
     (link && isAddressedHere ? await staleNeighbour(stopOf(node), packet.out ?? '', packet.dst, [link]) : undefined);
   if (fault) return { way, fault, at: { node } };
   if (!inside || !link || !veth) {

@@ -3,11 +3,12 @@ import { withPort } from '../address.ts';
 import { messageOf } from '../errors.ts';
 import { isPolicyDecider } from '../flows/network-policy.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
+import { serviceRules } from '../node/services/rules.ts';
 import type { Packet } from '../packet/packet.ts';
 import { BY_SENDER } from '../packet/statement.ts';
 import type { Branch } from '../packet/trace/branch.ts';
 import { trace, traceReply } from '../packet/trace/trace.ts';
-import { leave } from './leave.ts';
+import { leave, skipAhead } from './leave.ts';
 import { listenerFault, SIDECAR_PORTS } from './listener.ts';
 import { tooLarge } from './mtu.ts';
 import { linkHolding } from './network.ts';
@@ -103,17 +104,31 @@ async function unseenTaker({ node, pod }: Stop, { packet }: Branch): Promise<str
   return other !== undefined && mayBeService ? `what ${other} on node ${node.name} does with it` : undefined;
 }
 
+/** IPVS still names its real servers, so their pods can be looked at. */
+async function pastProxy(way: Way, stop: Stop, branch: Branch, what: string): Promise<Ending[]> {
+  const { packet } = branch;
+  const ports = await (await stop.node.facts.ifKnown(serviceRules))?.at(packet.dst);
+  const served = ports?.find(({ port, protocol }) => port === packet.dport && protocol === packet.protocol);
+  const endpoints = (await served?.endpoints()) ?? [];
+  if (endpoints.length === 0 || endpoints.length > MAX_BRANCHES) return [{ way: unseeing(way, what), clear: true }];
+  return each(endpoints, async ({ address: dst, port: dport }) => {
+    const translated = { ...branch, packet: { ...packet, dst, dport } };
+    const next = { ...way, requests: way.requests.with(-1, { stop, branch: translated }) };
+    return followPassage(await skipAhead(next, what, translated), stop, translated);
+  });
+}
+
 async function deliver(way: Way, stop: Stop, branch: Branch): Promise<Ending[]> {
   const { sent, packet } = branch;
   let fault = await listenerFault(stop, branch);
-  const taker = fault && (await unseenTaker(stop, branch));
-  if (taker !== undefined) return [{ way: unseeing(way, taker), clear: true }];
+  const taker = fault || !linkHolding(stop.node, packet.dst) ? await unseenTaker(stop, branch) : undefined;
+  if (taker !== undefined) return pastProxy(way, stop, branch, taker);
   const isProxied = stop.pod !== undefined && sent.dport !== packet.dport && SIDECAR_PORTS.includes(packet.dport ?? 0);
   // The sidecar calls the program on the port that was asked for.
   if (isProxied && sent.in !== undefined) fault ??= await listenerFault(stop, { sent, packet: sent, steps: [] });
   if (fault) return [{ way, fault, at: stop }];
   const next = isProxied ? unseeing(way, `what the sidecar of ${placeName(stop)} does with it`) : way;
-  return enter({ ...next, direction: 'reply' }, stop, reversed(packet));
+  return way.oneWay ? [{ way: next, clear: true }] : enter({ ...next, direction: 'reply' }, stop, reversed(packet));
 }
 
 /** A mesh redirects what the app sends to its sidecar, and lets out what the sidecar sends. Only their users tell them apart. */
@@ -134,6 +149,7 @@ async function followPassage(passage: Passage, stop: Stop, branch: Branch): Prom
   if ('fault' in passage) return [passage];
   if ('into' in passage) return enter(way, passage.into, passage.packet);
   if (passage.beyond === 'lost') return [{ way }];
+  if (way.oneWay) return [{ way, clear: true }];
   if (way.direction === 'reply') return [finish(way, stop, branch)];
   // Whatever is out there is taken to answer by the same link, so that the reply's way through this node is seen.
   const { out, outPort } = branch.packet;

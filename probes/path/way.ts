@@ -50,6 +50,8 @@ export interface Way {
   unseen: string[];
   /** An end, or something that decides, was not seen. So nothing can show that it works. */
   blind: boolean;
+  /** A part of the request's way was left out, so nothing is known of the conntrack entries that its reply needs. */
+  oneWay?: boolean;
   narrowings: Narrowing[];
 }
 

@@ -27,7 +27,10 @@ function problemOf(group: CutOffPod[], everyPod: boolean): Problem[] {
   const isAlone = group.length === 1;
   const named = fault.summary.includes(podLabel(pod)) ? fault.summary : `${fault.summary}: ${shortList(labels, 3)}`;
   const evidence = new Map(group.flatMap((it) => it.fault.evidence).map((it) => [`${it.source} ${it.text}`, it]));
-  const routed = fault.check === 'route.blocked-flow' ? [{ check: fault.check, subject: fault.subject }] : [];
+  const routed =
+    fault.check === 'route.blocked-flow'
+      ? [{ check: 'route.taken-address' }, { check: fault.check, subject: fault.subject }]
+      : [];
   return [
     {
       subject:
@@ -71,10 +74,7 @@ export const cutOff = defineCheck({
       obtain(groups, isBridge ? `bridge ${subject}` : isCommon ? kind : `pod ${podLabel(it.pod)}`, () => []).push(it);
     }
     const problems = [...groups.values()].flatMap((group) => problemOf(group, found.length === total));
-    if (failures.length > 0 || unseen === 0) return partly(problems, failures);
-    return {
-      problems,
-      passed: `no process was seen in ${unseen} of ${total} pods, so not all of them were seen from inside`,
-    };
+    if (failures.length > 0 || unseen.length === 0) return partly(problems, failures);
+    return { problems, passed: shortList(unseen, 1) };
   },
 });

@@ -187,6 +187,39 @@ await t.test('a trace does not take leaving the node for success', options, asyn
   t.match(await traced(b.address), /^drop: .*lost its address/);
 });
 
+await t.test("the needed flows follow a mark into the tunnel's outer packet", options, async (t) => {
+  const layout = await stageLayout(spaces, { tunnel: true });
+  const {
+    nodes: [node],
+    pods: [a, , far],
+  } = layout;
+  await node.space.sh('iptables-nft -t mangle -A FORWARD -j MARK --or-mark 0x80000');
+  t.same((await flowsOf(t, layout)).blockages, [], 'a mark that nothing reads');
+  await node.space.sh('iptables-nft -A OUTPUT -m mark --mark 0x80000 -j DROP');
+  t.ok(await fails(a, far.address));
+  const { blockages } = await flowsOf(t, layout);
+  t.match(blockages, { length: 1, 0: { cause: { text: /OUTPUT -m mark --mark 0x80000 -j DROP/ } } });
+  await node.space.sh(blockages[0].fix.remedy.commands.join('\n'));
+  t.ok(await works(a, far.address), 'the remedy opens it');
+});
+
+await t.test('IPVS is not followed, and the pods behind it are still looked at', options, async (t) => {
+  const layout = await stageLayout(spaces);
+  const {
+    nodes: [node],
+    pods: [a, b],
+  } = layout;
+  await node.space.sh(`iptables-nft -t nat -F; iptables-nft -t nat -X; iptables-nft -F; iptables-nft -X
+    ip link add kube-ipvs0 group 1 type dummy; ip addr add 10.96.0.50/32 dev kube-ipvs0`);
+  // The kernel's list of virtual servers is a stand-in. The node has a listener of its own on that port.
+  const servers = 'TCP  0A600032:1F90 rr\n  -> 0AF40106:1F90      Masq    1      0          0\n';
+  const more = { host: { networkStatistics: (path) => (path === 'ip_vs' ? servers : undefined) } };
+  t.match(await explain(t, layout, a, { address: '10.96.0.50' }, more), clear(/IPVS on node node1/));
+  await b.space.serve(null);
+  const { causes } = await explain(t, layout, a, { address: '10.96.0.50' }, more);
+  t.match(causes, [{ kind: 'listener', pod: 'default/b1', destination: { address: b.address } }]);
+});
+
 await t.test('a snapshot holds all that the path needs of the pods', options, async (t) => {
   const layout = await stageLayout(spaces, { attachments: ['bridge', 'proxyArp'], tunnel: true });
   const [a, b, far, deaf] = layout.pods;

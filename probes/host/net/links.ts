@@ -37,6 +37,9 @@ export interface Neighbour {
 export interface TunnelEndpoint {
   mac: string;
   remote: string;
+  /** Where the entry has its own, in place of the link's. */
+  port?: number;
+  vni?: number;
 }
 
 export interface LinkSource {
@@ -128,7 +131,7 @@ const neighbours = z.array(
     .object({ dst: z.string(), dev: z.string(), lladdr: text, state: z.array(z.string()).default([]) })
     .transform(({ dst, dev, lladdr, state }): Neighbour => ({ address: dst, device: dev, mac: lladdr, states: state })),
 );
-const forwardingEntries = z.array(z.object({ mac: z.string(), dst: text }));
+const forwardingEntries = z.array(z.object({ mac: z.string(), dst: text, port: number, vni: number }));
 
 export function linkSource(scope: Scope): LinkSource {
   return {
@@ -136,7 +139,7 @@ export function linkSource(scope: Scope): LinkSource {
     neighbours: () => runJson(scope, 'ip', ['-j', 'neighbour', 'show'], neighbours),
     async tunnelEndpoints(device) {
       const entries = await runJson(scope, 'bridge', ['-j', 'fdb', 'show', 'dev', device], forwardingEntries);
-      return entries.flatMap(({ mac, dst }) => (dst === undefined ? [] : [{ mac, remote: dst }]));
+      return entries.flatMap(({ dst, ...entry }) => (dst === undefined ? [] : [{ ...entry, remote: dst }]));
     },
   };
 }

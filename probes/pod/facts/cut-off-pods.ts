@@ -3,7 +3,7 @@ import { messageOf } from '../../errors.ts';
 import { defineRememberedFact, Facts } from '../../facts.ts';
 import { nodeName } from '../../node/cluster.ts';
 import { type PodSpace, podSpaces } from '../../node/pod-spaces.ts';
-import { podLabel, site } from '../../path/space.ts';
+import { type Pod, podLabel, site } from '../../path/space.ts';
 import type { Fault, NamedSite } from '../../path/way.ts';
 import { examine } from './examine.ts';
 
@@ -18,9 +18,10 @@ export interface CutOffPod {
 
 export interface CutOffPods {
   found: CutOffPod[];
-  /** How many pods were looked at, and how many of them only from the node's side. */
+  /** How many pods were looked at. */
   total: number;
-  unseen: number;
+  /** Why a pod could not be entered. */
+  unseen: string[];
   /** Why a pod could not be judged. */
   failures: string[];
   /** How each pod looked from outside when it was last entered, the longest ago first. */
@@ -71,11 +72,13 @@ export const cutOffPods = defineRememberedFact<CutOffPods>(async (host, facts, p
   const chosen = new Set([...new Set(suspects)].slice(0, SUSPECTS));
   for (const pod of waiting.filter((it) => !chosen.has(it)).slice(0, IN_TURN)) chosen.add(pod);
 
-  const failures = new Map<PodSpace, string>();
+  const [failures, closed] = [new Map<PodSpace, string>(), new Map<PodSpace, string>()];
   const seen = await Promise.all(
     pods.map(async (pod): Promise<CutOffPod[]> => {
       try {
-        const fault = await examine(node, chosen.has(pod) ? await node.open(pod) : pod);
+        const opened: Pod = chosen.has(pod) ? await node.open(pod) : pod;
+        if (opened.closed !== undefined) closed.set(pod, opened.closed);
+        const fault = await examine(node, opened);
         if (chosen.has(pod)) entered.delete(podLabel(pod));
         if (chosen.has(pod) && !fault) entered.set(podLabel(pod), lookOf(pod));
         return fault ? [{ pod, fault }] : [];
@@ -98,7 +101,7 @@ export const cutOffPods = defineRememberedFact<CutOffPods>(async (host, facts, p
   return {
     found: (await Promise.all(confirmed)).flat(),
     total: pods.length,
-    unseen: pods.filter(({ glance }) => !glance).length,
+    unseen: [...closed].map(([pod, why]) => `pod ${podLabel(pod)} was seen from the node's side only: ${why}`),
     failures: [...failures].flatMap(([pod, why]) => (sameAs(pod) ? why : [])),
     entered,
   };
