@@ -33,7 +33,7 @@ export const hairpin = defineCheck({
     'The bridge allows that only in hairpin mode. Every other caller is fine, so the fault looks random. On a node ' +
     'with over 1,000 Service ports the endpoints are not read, and the finding is only info.',
   quietOn: [
-    'a promiscuous bridge',
+    'a promiscuous bridge, which makes up for it on some kernels',
     'routed pod networks, and a bridge that does not call netfilter',
     'a pod that is the endpoint of no Service, or only of the cluster DNS',
   ],
