@@ -26,9 +26,11 @@ import {
   type Way,
 } from './way.ts';
 
-/** IPVS puts every Service's address on a dummy link of every node. */
+/** With IPVS, every node has every Service's address on one of these. */
+const SERVICE_LINKS = ['kube-ipvs0', 'kube-dummy-if'];
+
 export const linkHolding = ({ space }: Site, address: string): Link | undefined =>
-  space.links.find((link) => link.kind !== 'dummy' && holds(link, address));
+  space.links.find((link) => !SERVICE_LINKS.includes(link.name) && holds(link, address));
 
 /** The node at hand that has this address itself. */
 export const holderOf = (nodes: NamedSite[], address: string): NamedSite | undefined =>

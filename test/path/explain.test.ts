@@ -99,7 +99,7 @@ await t.test('a real queue is judged by whether a program is bound to it', optio
     nodes: [node],
     pods: [a, b],
   } = layout;
-  await node.space.sh("nft 'table inet q { chain c { type filter hook forward priority 0; queue num 7; }; }'");
+  await node.space.sh('iptables-nft -I FORWARD -j NFQUEUE --queue-num 7');
   t.ok(await fails(a, b.address));
   t.match((await explain(t, layout, a, b)).causes, [{ evidence: [{ text: /no program is bound/ }] }]);
 
@@ -210,7 +210,7 @@ await t.test('IPVS is not followed, and the pods behind it are still looked at',
     pods: [a, b],
   } = layout;
   await node.space.sh(`iptables-nft -t nat -F; iptables-nft -t nat -X; iptables-nft -F; iptables-nft -X
-    ip link add kube-ipvs0 group 1 type dummy; ip addr add 10.96.0.50/32 dev kube-ipvs0`);
+    ip link add kube-ipvs0 group 1 type bridge; ip addr add 10.96.0.50/32 dev kube-ipvs0`);
   // The kernel's list of virtual servers is a stand-in. The node has a listener of its own on that port.
   const servers = 'TCP  0A600032:1F90 rr\n  -> 0AF40106:1F90      Masq    1      0          0\n';
   const more = { host: { networkStatistics: (path) => (path === 'ip_vs' ? servers : undefined) } };

@@ -196,6 +196,17 @@ export async function stageLayout(spaces, options = {}) {
         endpoints: endpoints.map((pod) => [pod.address, PORT]),
       })),
   );
+  // Nothing calls it. The node's needed flows ask for it.
+  for (const protocol of ['tcp', 'udp']) {
+    const endpoints = [[pods[3].address, 53]];
+    services.push({
+      name: `kube-system/kube-dns:${protocol}`,
+      address: plan.service(10),
+      protocol,
+      port: 53,
+      endpoints,
+    });
+  }
   const tool = `${plan.tables}-${proxy === 'iptables-legacy' ? 'legacy' : 'nft'}`;
   const masquerade = `POSTROUTING -s ${plan.cluster} ! -d ${plan.cluster} -j MASQUERADE`;
   const [load, rules] = proxy === 'nftables' ? ['nft -f -', nftServices] : [`${tool}-restore`, iptablesServices];
