@@ -50,11 +50,13 @@ async function lostBridge({ facts, pods }: Site, name: string, mtu: number): Pro
   };
 }
 
-function bridgeDown({ name }: Link): Fault {
+function bridgeDown({ network }: Site, { name }: Link): Fault {
   return {
     ...{ kind: 'link', check: 'pod.cut-off', subject: name },
     summary: `The pods are cut off, because their bridge ${name} is down`,
     evidence: [{ source: name, text: 'the link is down' }],
+    // The kernel drops the bridge's route too, and that finding gives the same command.
+    explainedBy: network?.subnets.map((subnet) => ({ check: 'route.blocked-flow', subject: `route to ${subnet}` })),
     remedy: {
       text: 'Set it up. If a network manager took it down, have it leave the pod network alone.',
       commands: [sh`ip link set ${name} up`],
@@ -92,7 +94,7 @@ export async function linkFault(node: Site, pod: Pod): Promise<Fault | undefined
       undo: [sh`ip link set ${veth.name} ${back}`],
     });
   }
-  if (bridge?.bridge && !bridge.up) return bridgeDown(bridge);
+  if (bridge?.bridge && !bridge.up) return bridgeDown(node, bridge);
   if (!veth.up) return vethDown(node, pod, veth);
   if (!veth.carrier)
     return cutOff(pod, 'link', `the pod's own end of ${veth.name} is down`, 'the link has no carrier', {

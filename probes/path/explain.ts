@@ -52,7 +52,7 @@ async function causeOf(ending: Ending, { refine, ...found }: Fault, at: Place): 
   };
 }
 
-/** Of the endings for one endpoint, those that tell how it fares. What rests on a doubt counts only if all else fails too. */
+/** The endings that tell how one endpoint fares. A fault that rests on a doubt counts only if all else fails too. */
 function telling(endings: Ending[], hopeless: boolean): Ending[] {
   const [surest] = endings.filter(({ fault }) => fault).sort((a, b) => a.way.doubts.length - b.way.doubts.length);
   const others = endings.filter(({ fault }) => !fault).sort((a, b) => Number(a.clear ?? 0) - Number(b.clear ?? 0));
@@ -85,7 +85,7 @@ async function endingsOf(given: PathNode[], connection: Connection): Promise<End
   }
 }
 
-/** Follows a connection there and back through the nodes at hand. Whatever lies beyond them, or cannot be read, is `unseen`. */
+/** Follows a connection there and back through the nodes at hand. What is beyond them, or unreadable, is `unseen`. */
 export async function explainConnection(nodes: PathNode[], connection: Connection): Promise<Explanation> {
   const byEndpoint = new Map<string, Ending[]>();
   for (const ending of await endingsOf(nodes, connection))

@@ -131,7 +131,7 @@ async function deliver(way: Way, stop: Stop, branch: Branch): Promise<Ending[]> 
   return way.oneWay ? [{ way: next, clear: true }] : enter({ ...next, direction: 'reply' }, stop, reversed(packet));
 }
 
-/** A mesh redirects what the app sends to its sidecar, and lets out what the sidecar sends. Only their users tell them apart. */
+/** A mesh redirects the app's packets to its sidecar, and lets the sidecar's out. It tells them apart by their user. */
 async function viaSidecar(way: Way, stop: Stop, branches: Branch[]): Promise<Ending[] | undefined> {
   const certain = branches.map((it) => ({ ...it, doubts: it.doubts.filter(({ why }) => why !== BY_SENDER) }));
   const redirected = certain.find(({ fate, rewrites }) => fate === 'delivered' && rewrites.length > 0);
