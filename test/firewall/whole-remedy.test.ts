@@ -124,6 +124,20 @@ await t.test('a node with egress, NodePorts and a hostPort', onKernel(), async (
       }),
   );
 
+  await staged(
+    'egress stays closed where opening it would skip a guard in the same chain',
+    [
+      ...masquerade,
+      ...iptables('-N site', `-A site -d ${outside.guarded} -j DROP`, `-A site ${REJECT}`, '-A FORWARD -j site'),
+    ],
+    async (t) => {
+      const [{ remedy }] = (await lab.inspect()).problems;
+      t.match(remedy.text, /This stays closed: pod → the outside/);
+      await lab.run(...remedy.commands);
+      await expectConnections(t, lab, { api: 'ok', nodePort: 'ok', hostPort: 'ok', guarded: 'timeout' });
+    },
+  );
+
   await t.test('no ACCEPT is offered that would skip a mark which routing needs', async (t) => {
     const routing = ['priority 10 fwmark 1 lookup main', 'priority 11 iif cni0 to 10.77.0.1 prohibit'];
     const rules = iptables(

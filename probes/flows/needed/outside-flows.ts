@@ -71,7 +71,13 @@ export async function nodePortFlows(facts: Facts, around: Surroundings): Promise
   const proxy = await facts.get(serviceProxy);
   if (proxy.kind !== 'kube-proxy') return [];
   const to: Partial<End> = { name: 'a NodePort', service: proxy.mode === 'ipvs' ? 'ipvs' : undefined };
-  return fromOutside(facts, around, 'node-port', to, sample(await facts.get(nodePorts)));
+  return fromOutside(
+    facts,
+    around,
+    'node-port',
+    to,
+    sample((await facts.get(nodePorts)).filter(({ refused }) => !refused)),
+  );
 }
 
 export async function hostPortFlows(facts: Facts, around: Surroundings): Promise<Choices[]> {

@@ -21,10 +21,11 @@ export interface Ground {
   ownerOf: (site: Site) => Promise<Owner>;
 }
 
-/** The flows that a remedy may open. */
-const scopes = {
+/** The flows that a remedy may open. Each scope lies within the one before. */
+export const scopes = {
   all: () => true,
   meant: ({ flow }) => !flow.maybeClosed,
+  inbound: ({ flow }) => flow.kind !== 'egress',
   vital: ({ flow }) => !isOptional(flow),
 } satisfies Record<string, (failure: Failure) => boolean>;
 

@@ -2,7 +2,7 @@ import type { Evidence, Remedy } from '../../finding.ts';
 import type { Edit } from '../../packet/edit.ts';
 import { type Blockage, type Failure, type Flow, isOptional, type Judgement } from '../flow.ts';
 import { flowLabel } from '../impact.ts';
-import { type Case, type Ground, isProven, keyOf, type Plan, retrace, search, type Search } from './search.ts';
+import { type Case, type Ground, isProven, keyOf, type Plan, retrace, scopes, search, type Search } from './search.ts';
 
 export interface RemediedBlockage extends Blockage {
   /** For a rule or a policy. */
@@ -28,7 +28,7 @@ function leftClosed({ left }: Case): string {
   const labels = [...new Set(left.map(({ flow }) => flowLabel(flow)))].join('; ');
   const why = left.every(({ flow }) => flow.maybeClosed)
     ? 'No masquerade rule shows that it is meant to work'
-    : 'No one change could be shown to open that too';
+    : 'No change could be shown to open that safely';
   return ` This stays closed: ${labels}. ${why}, so the finding will stay for it, as info.`;
 }
 
@@ -66,13 +66,15 @@ async function harmful(ground: Ground, { cases, finally: after }: Search): Promi
 /** Changes the plan of a case that has no remedy, if another scope may give it one. */
 function rescope(found: Case): boolean {
   const { cause, failures, plan, repair } = found;
-  if (plan.scope !== 'meant' || (cause.kind !== 'rule' && cause.kind !== 'policy') || isProven(found)) return false;
-  const optional = failures.filter(({ flow }) => isOptional(flow));
-  if (failures.every(({ flow }) => flow.maybeClosed)) plan.scope = 'all';
-  else if (repair?.owner.methods.length && optional.length > 0 && optional.length < failures.length)
-    plan.scope = 'vital';
-  else return false;
-  plan.skipped = 0;
+  if ((cause.kind !== 'rule' && cause.kind !== 'policy') || isProven(found) || repair?.owner.methods.length === 0)
+    return false;
+  const count = (scope: Plan['scope']): number => failures.filter(scopes[scope]).length;
+  const now = count(plan.scope);
+  const narrower = (['inbound', 'vital'] as const).find((scope) => count(scope) > 0 && count(scope) < now);
+  // Where nothing else is stopped, the commands are for the flow that may be closed on purpose.
+  const next = plan.scope === 'meant' && now === 0 ? 'all' : narrower;
+  if (next === undefined) return false;
+  Object.assign(plan, { scope: next, skipped: 0 });
   return true;
 }
 

@@ -1,24 +1,18 @@
-import type { Rule } from '../../../packet/rule.ts';
-import { entersPolicyEngine } from '../../network-policy.ts';
+import { holdsGuard, rulesFrom } from './guards.ts';
 import { afterUnit, iptablesMethod } from './iptables.ts';
 import { type Method, opening, type Owner, type Site } from './owner.ts';
 
 const USER_CHAIN = 'DOCKER-USER';
 
-const refuses = ({ target }: Rule): boolean => target === 'DROP' || target === 'REJECT';
-
 const inForward = iptablesMethod(afterUnit('docker.service'));
 
-/** The chain that Docker leaves to the operator. It comes first in FORWARD, so it must not cut out NetworkPolicy. */
+/** The chain that Docker leaves to the operator. It comes first in FORWARD, so it must not cut out a guard. */
 const inUserChain: Method = {
   ...inForward,
   async place(site, accept) {
     const rules = (await site.table.rules(site.base.chain)) ?? [];
-    const entry = rules.findIndex(({ jumps }) => jumps.includes(USER_CHAIN));
-    if (entry < 0 || rules.slice(entry).some(entersPolicyEngine)) return undefined;
-    // At its start, a rule for all of pods' egress would overrule what the operator has put there.
-    const own = (await site.table.rules(USER_CHAIN)) ?? [];
-    if (accept.dst === undefined && [...own, ...rules.slice(entry)].some(refuses)) return undefined;
+    const entry = rules.find(({ jumps }) => jumps.includes(USER_CHAIN));
+    if (!entry || (await holdsGuard(site, await rulesFrom(site, entry), accept))) return undefined;
     return opening(site, accept, USER_CHAIN, 'start');
   },
 };

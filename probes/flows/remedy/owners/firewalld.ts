@@ -1,6 +1,7 @@
 import { portsOf } from '../../../packet/edit.ts';
 import { sh } from '../../../shell.ts';
 import type { Accept } from '../openings.ts';
+import { holdsGuard, rulesFrom } from './guards.ts';
 import { type Method, opening, type Opening, type Owner, type Site } from './owner.ts';
 
 // The nftables backend puts the table's name before each chain's, and the iptables backend does not.
@@ -93,7 +94,8 @@ function ownPolicy(direct: Method): Method {
       if (!((await table.rules(`${policies}_pre`)) ?? (await table.rules(policies)))) return undefined;
       // The policy will come first in the dispatch chains. firewalld counts the rules in those, so ours stays outside.
       const before = (await table.rules(base.chain))?.find(({ jumps }) => jumps.some((it) => dispatchChain.test(it)));
-      return before && { site, accept, chain: base.chain, before };
+      if (!before || (await holdsGuard(site, await rulesFrom(site, before), accept))) return undefined;
+      return { site, accept, chain: base.chain, before };
     },
     render(openings, tag) {
       const site = openings[0]?.site;

@@ -3,6 +3,7 @@ import { type Rule, toolOf } from '../../../packet/rule.ts';
 import { sh } from '../../../shell.ts';
 import { appendCommand, deleteCommand, restoreCommands } from '../rule-commands.ts';
 import { aheadInBaseChain, type Keeping, turningPoint, unkept } from './base-chain.ts';
+import { holdsGuard } from './guards.ts';
 import type { Method, Opening } from './owner.ts';
 
 export type Keep = (openings: Opening[], tag: string) => Keeping;
@@ -82,12 +83,12 @@ const turningPoints = (openings: Opening[]): Rule[] => [
 
 /** For a rule that stands ahead of a guard. It goes to the end of its chain, and the new rules go just before it. */
 export const behindGuards: Method = {
-  place: (site, accept) =>
-    Promise.resolve(
-      site.base.hook === 'forward' && turningPoint(site)
-        ? { site, accept, chain: site.base.chain, before: undefined }
-        : undefined,
-    ),
+  async place(site, accept) {
+    const moved = turningPoint(site);
+    // A guard in a chain that the rule jumps to would move along with it.
+    if (!moved || (await holdsGuard(site, [moved], accept))) return undefined;
+    return { site, accept, chain: site.base.chain, before: undefined };
+  },
   edits: (openings) => turningPoints(openings).map((rule) => ({ kind: 'move', rule })),
   render(openings, tag) {
     const { commands, undo } = iptablesMethod().render(openings, tag);

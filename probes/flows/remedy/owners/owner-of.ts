@@ -1,8 +1,9 @@
 import type { Host } from '../../../host/host.ts';
-import { skipsGuard } from './base-chain.ts';
+import { turningPoint } from './base-chain.ts';
 import { damagedRule } from './damaged.ts';
 import { docker } from './docker.ts';
 import { firewalld } from './firewalld.ts';
+import { holdsGuard, rulesFrom } from './guards.ts';
 import { behindGuards, iptablesMethod } from './iptables.ts';
 import { nftMethod } from './nftables.ts';
 import type { Owner, Site } from './owner.ts';
@@ -34,6 +35,9 @@ export async function ownerOf(host: Host, site: Site): Promise<Owner> {
     evidence: { source: 'owner', text: 'unknown: not firewalld, ufw, Docker or a saved rules file' },
     methods: [plain],
   };
-  const movable = site.table.store !== 'nftables' && owner.methods.length > 0 && (await skipsGuard(site, {}));
+  const movable =
+    site.table.store !== 'nftables' &&
+    owner.methods.length > 0 &&
+    (await holdsGuard(site, await rulesFrom(site, turningPoint(site)), {}));
   return movable ? { ...owner, methods: [...owner.methods, behindGuards] } : owner;
 }

@@ -1,5 +1,7 @@
 import { portsOf } from '../../../packet/edit.ts';
 import { sh } from '../../../shell.ts';
+import type { Accept } from '../openings.ts';
+import { holdsGuard } from './guards.ts';
 import { iptablesMethod, restoreFileLines } from './iptables.ts';
 import { type Method, opening, type Opening, type Owner, type Site } from './owner.ts';
 
@@ -19,8 +21,13 @@ function ruleOf({ site, accept }: Opening): string[] {
   ];
 }
 
+async function atStart(site: Site, accept: Accept, chain: string): Promise<Opening | undefined> {
+  const skips = await holdsGuard(site, (await site.table.rules(chain)) ?? [], accept);
+  return skips ? undefined : opening(site, accept, chain, 'start');
+}
+
 const userRule: Method = {
-  place(site, accept) {
+  async place(site, accept) {
     const expressible =
       ['tcp', 'udp', undefined].includes(accept.protocol) &&
       !accept.established &&
@@ -28,7 +35,8 @@ const userRule: Method = {
       accept.sport === undefined;
     const chain = chainOf(site, 'user');
     const denied = [site.rule, ...site.branch.stack].some((rule) => rule?.chain === chain);
-    return expressible ? opening(site, accept, chain, denied ? 'start' : 'end') : Promise.resolve(undefined);
+    if (!expressible) return undefined;
+    return denied ? atStart(site, accept, chain) : opening(site, accept, chain, 'end');
   },
   render(openings, tag) {
     const ufw = ({ site }: Opening): string => (site.base.hook === 'forward' ? 'ufw route' : 'ufw');
@@ -46,7 +54,7 @@ function beforeRule({ family }: Site): Method {
   const file = family === 'ipv4' ? '/etc/ufw/before.rules' : '/etc/ufw/before6.rules';
   return {
     ...iptablesMethod(restoreFileLines(file, () => 1)),
-    place: (site, accept) => opening(site, accept, chainOf(site, 'before'), 'start'),
+    place: (site, accept) => atStart(site, accept, chainOf(site, 'before')),
   };
 }
 
