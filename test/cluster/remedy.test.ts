@@ -32,12 +32,12 @@ t.test('a catch-all REJECT first in FORWARD on both nodes', { skip: needsCluster
   async function working(wait) {
     const tries = nodes.flatMap((node, index) => {
       const inPod = (line) => pods[index].sh(line);
-      const from = (port) => outside.start(['curl', '-sfm', `${wait}`, `http://${node.ip}:${port}/`]);
+      const from = (port) => outside.start(['curl', '--noproxy', '*', '-sfm', `${wait}`, `http://${node.ip}:${port}/`]);
       const connections = {
         api: inPod(`nc -w ${wait} 10.96.0.1 443 </dev/null`),
         dns: inPod(`timeout ${wait} nslookup -type=a kubernetes.default.svc.cluster.local`),
-        otherPod: inPod(`wget -qT ${wait} -O- http://${pods[1 - index].ip}:8080/`),
-        egress: inPod(`wget -qT ${wait} -O- http://${outside.ip}/`),
+        otherPod: inPod(`timeout ${wait} wget -qO- http://${pods[1 - index].ip}:8080/`),
+        egress: inPod(`timeout ${wait} wget -qO- http://${outside.ip}/`),
         nodePortHere: from(nodePorts[index]),
         nodePortThere: from(nodePorts[1 - index]),
         hostPort: from(8443),
@@ -46,7 +46,11 @@ t.test('a catch-all REJECT first in FORWARD on both nodes', { skip: needsCluster
     });
     return (await Promise.all(tries)).flat();
   }
-  const everything = await eventually('all to work', () => working(10).then((it) => it.length === 14 && it), 180);
+  const everything = await eventually('all to work', async () => {
+    const found = await working(10);
+    if (found.length < 14) throw new Error(`only these work: ${found.join(', ')}`);
+    return found;
+  });
 
   await Promise.all(
     nodes.map((node) => node.sh('iptables -w -I FORWARD -j REJECT --reject-with icmp-host-prohibited')),
@@ -64,7 +68,7 @@ t.test('a catch-all REJECT first in FORWARD on both nodes', { skip: needsCluster
     const report = await node.check(['--only', 'firewall'], { credentials: true });
     t.match(report, { status: 'ok', findings: { length: 0 } });
   }
-  const direct = await cluster.controlPlane.start(['curl', '-sm', '2', `http://${pods[0].ip}:8080/`]);
+  const direct = await cluster.controlPlane.start(['curl', '--noproxy', '*', '-sm', '2', `http://${pods[0].ip}:8080/`]);
   t.ok(direct.failed, 'a pod is still closed to other machines');
 
   await Promise.all(nodes.map((node, index) => node.sh(printed(reports[index], 'undo'))));
