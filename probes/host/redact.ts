@@ -19,8 +19,14 @@ const patterns: [RegExp, string][] = [
   // runc prints a variable that it refuses, with its value.
   [/(environment variable:? \\*"[^="]*=)[\s\S]*/g, `$1${HIDDEN}`],
   [new RegExp(String.raw`(?<![\w.-])(${secretName}\\*"?\s*=\s*|--${secretName} +)${value}`, 'gi'), `$1${HIDDEN}`],
-  // After a colon, small words go on with the sentence: "failed to read token: no such file".
-  [new RegExp(String.raw`(?<![\w.-])(${secretName}\\*"?: *)(?![a-z]+:? [a-z/])${value}`, 'gi'), `$1${HIDDEN}`],
+  // After a colon, these words go on with the sentence: "failed to read token: no such file".
+  [
+    new RegExp(
+      String.raw`(?<![\w.-])(${secretName}\\*"?: *)(?! |(?:open|read|stat|no|not|failed|cannot|unable|invalid) )${value}`,
+      'gi',
+    ),
+    `$1${HIDDEN}`,
+  ],
   [/\b(bearer|basic) +[\w+/=.~-]{8,}/gi, `$1 ${HIDDEN}`],
   [/\beyJ[\w-]+\.[\w.-]+|\b[a-z0-9]{6}\.(?=[a-z]*\d)[a-z0-9]{16}\b/g, HIDDEN],
   // Long runs of letters and digits are keys, or ids that differ with each attempt.

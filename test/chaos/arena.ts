@@ -51,14 +51,20 @@ export async function startArena(t, backend) {
   await works(120);
   await Promise.all([settled, ...nodes.map((node) => backdate(cluster, node))]);
 
-  const hosts = [controlPlane, cluster.outside, ...nodes, ...traffic.pods, ...traffic.services];
+  // No fault aims at nodenet's own pod, because no ordinary traffic could say whether that is broken.
+  const ordinary = traffic.pods.filter(({ name }) => !name.startsWith('nodenet-'));
+  const own = traffic.pods.filter((pod) => !ordinary.includes(pod)).flatMap(({ ip, veth }) => [ip, veth]);
+  const hosts = [controlPlane, cluster.outside, ...nodes, ...ordinary, ...traffic.services];
   const addresses = [apiServiceIp, dnsServiceIp, ...hosts.map(({ ip }) => ip)];
-  const targetOf = async (node) => ({
-    node,
-    addresses,
-    state: await readState(node),
-    pods: traffic.pods.filter((pod) => pod.node === node),
-  });
+  async function targetOf(node) {
+    const whole = await readState(node);
+    const state = {
+      ...whole,
+      links: whole.links.filter(({ name }) => !own.includes(name)),
+      neighbours: whole.neighbours.filter((line) => !own.includes(line.split(' ')[0])),
+    };
+    return { node, addresses, whole, state, pods: ordinary.filter((pod) => pod.node === node) };
+  }
   const targets = await Promise.all(nodes.map(targetOf));
 
   /** Time would empty these caches too, and a fault that they hide is still a fault. */
@@ -80,12 +86,12 @@ export async function startArena(t, backend) {
     )
     .join('\n');
 
-  async function mend({ kind, target: { node, state, pods } }, newPodFailed) {
+  async function mend({ kind, target: { node, whole: state } }, newPodFailed) {
     await traffic.hangUp();
     if (kind === 'between') await cluster.between();
     if (kind === 'CNI file') restoreFiles(node, state);
     if (kind === 'rule' || kind === 'table') await restoreFirewall(node, state);
-    await restoreNetwork(node, state, pods, async () => {
+    await restoreNetwork(node, state, traffic.pods, async () => {
       await connect(controlPlane, node.name, node, 'eth0');
       await controlPlane.sh(`ip link set ${node.name} master switch`);
     });

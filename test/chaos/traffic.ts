@@ -67,9 +67,9 @@ async function runApps(cluster) {
     },
   }));
   await cluster.apply(...services);
-  await Promise.all(
-    cluster.nodes.flatMap((node) => ['web', 'client'].map((app) => cluster.runPod(`${app}-${node.name}`, node))),
-  );
+  // One after the other, so that each has the same address in every run.
+  for (const app of ['web', 'client'])
+    await Promise.all(cluster.nodes.map((node) => cluster.runPod(`${app}-${node.name}`, node)));
   return services.map(({ metadata, spec }) => ({
     name: metadata.name,
     ip: spec.clusterIP,
