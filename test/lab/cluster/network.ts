@@ -43,13 +43,18 @@ export const backends = {
         ip link add flannel.1 address ${tunnelMac(node)} mtu ${VXLAN_MTU} type vxlan id 1 local ${node.ip} dev eth0 dstport 8472 nolearning
         ip address add ${tunnelIp(node)}/32 dev flannel.1
         ip link set flannel.1 up`);
-      for (const peer of peersOf(node)) {
-        await node.sh(`
-          ip neighbour add ${tunnelIp(peer)} lladdr ${tunnelMac(peer)} dev flannel.1 nud permanent
-          bridge fdb add ${tunnelMac(peer)} dev flannel.1 dst ${peer.ip} self permanent
-          ip route add ${peer.podCidr} via ${tunnelIp(peer)} dev flannel.1 onlink`);
-      }
+      for (const peer of peersOf(node)) await this.addPeer(node, peer);
     },
+    addPeer: (node, peer) =>
+      node.sh(`
+        ip neighbour add ${tunnelIp(peer)} lladdr ${tunnelMac(peer)} dev flannel.1 nud permanent
+        bridge fdb add ${tunnelMac(peer)} dev flannel.1 dst ${peer.ip} self permanent
+        ip route add ${peer.podCidr} via ${tunnelIp(peer)} dev flannel.1 onlink`),
+    dropPeer: (node, peer) =>
+      node.sh(`
+        ip route delete ${peer.podCidr}
+        bridge fdb delete ${tunnelMac(peer)} dev flannel.1 self
+        ip neighbour delete ${tunnelIp(peer)} dev flannel.1`),
   },
 };
 

@@ -40,6 +40,8 @@ export function workTreeAgent(node, { kubectl, pki }) {
 
   return {
     nodenet,
+    /** The token ends with the Node that it is bound to. After this, the next run gets a new one. */
+    forgetToken: () => (issued = undefined),
     /** The report of one pass. */
     async check(args = [], options = {}) {
       const { stdout, stderr } = await nodenet(['check', '-o', 'json', ...args], options);
