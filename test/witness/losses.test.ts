@@ -72,8 +72,12 @@ await t.test('counters of the real kernel', { skip: needsRoot('iptables', 'nft')
   await t.test('a security agent that queues DNS replies and does not keep up', async (t) => {
     const rule = 'FORWARD -p udp --sport 53 -j NFQUEUE --queue-num 7';
     const queue = await openNetlink('netfilter', scopeIn(t, node));
-    // It binds queue 7, with room for two packets, and gives no verdict.
-    const settings = [attribute(1, Buffer.from([1, 0, 0, 2])), attribute(3, Buffer.from([0, 0, 0, 2]))];
+    // It binds queue 7, asks for packets' headers, has room for two, and gives no verdict.
+    const settings = [
+      [1, 0, 0, 2],
+      [0, 0, 0, 0, 1],
+      [0, 0, 0, 2],
+    ].map((bytes, index) => attribute(index + 1, Buffer.from(bytes)));
     await ask(queue, 'one', 0x302, Buffer.from([0, 0, 0, 7]), ...settings).next();
     await node.sh(`iptables -t mangle -A ${rule}`);
     t.teardown(() => node.sh(`iptables -t mangle -D ${rule}`));
