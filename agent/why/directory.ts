@@ -140,7 +140,9 @@ export class Directory {
       if (this.#atHand.length === 0) throw new BadInput(messageOf(error), { cause: error });
       this.gaps.set(resource, messageOf(error));
       const all = (await Promise.all(this.#atHand.map(onNode))).flat();
-      // Every node has every Service, and the first one's word counts.
+      // Every node has every Service, and only one that lacks its pods shows that its traffic policy is Local.
+      const isLocal = (it: T): number => Number('localInside' in it && it.localInside === true);
+      all.sort((a, b) => isLocal(b) - isLocal(a));
       return [...new Map(all.toReversed().map((it) => [`${it.namespace ?? ''}/${it.name}`, it])).values()].reverse();
     }
   }

@@ -36,7 +36,7 @@ export function sourceOf({ pod, node, addresses }: Origin, dial: Dial): Source {
 
 /** A Local traffic policy, where it leaves this node without an endpoint. */
 function localCause(view: ClusterView, { service, endpoints }: Plan, node: string | undefined): Cause | undefined {
-  if (!service || node === undefined || endpoints.length === 0 || endpoints.some((it) => it.node === node)) return;
+  if (!service || node === undefined || endpoints.some((it) => it.node === node)) return;
   const { object, way } = service;
   if (way === 'ClusterIP' && object.localInside)
     return onlyElsewhere(view, object, 'internalTrafficPolicy', node, endpoints);
@@ -67,7 +67,9 @@ async function followOne(
 
   // kube-proxy exempts a node's own pods and programs from externalTrafficPolicy, so there only its rules can tell.
   const refusing = seen.causes.find(({ kind }) => kind === 'proxy')?.node;
-  const cause = plan.cause ?? localCause(view, plan, isClusterIp ? origin.node : (entry ?? refusing));
+  const isListed = plan.endpoints.length > 0 && plan.service?.object.seenOn === undefined;
+  const firstNode = (isListed ? (isClusterIp ? origin.node : entry) : undefined) ?? refusing;
+  const cause = plan.cause ?? localCause(view, plan, firstNode);
   if (!cause) return outcome;
   if (seen.verdict === 'works' || seen.verdict === 'mixed') {
     const note = `${cause.summary}. The node carries the connection all the same: see whether its kube-proxy is up to date.`;

@@ -36,7 +36,7 @@ function deniedCause(denial: Denial, { from, to, port, protocol }: Traffic, stop
       text: `This is intended, and no fault of a node. If the connection should be allowed, ask whoever owns the policies of the namespace ${pod.namespace} for an ${side} rule that covers it.`,
     },
   );
-  return { ...cause, node: pod.node, place: `pod ${fullName(pod)}` };
+  return { ...cause, severity: 'info', node: pod.node, place: `pod ${fullName(pod)}` };
 }
 
 /** Starts to read what `withIntent` will want, and returns a way to judge one way of the connection. */
@@ -96,7 +96,7 @@ function judged(way: Way, traffic: Traffic, denied: Denial[], clear: boolean): {
   const wasSeen = way.verdict === 'works' || leaves;
   if (!wasSeen) {
     const note = `Whether ${node} enforces NetworkPolicy could not be seen.`;
-    return { way: { ...way, cause: { ...cause, severity: 'warning' } }, note };
+    return { way: { ...way, cause }, note };
   }
   const hasEngine = steps(node).some(({ rule }) => rule && entersPolicyEngine(rule));
   const gap = hasEngine ? `the policy rules on ${node} let it through` : `nothing on ${node} enforces it`;

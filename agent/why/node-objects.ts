@@ -45,7 +45,7 @@ export async function servicesOn({ name: seenOn, facts }: PathNode): Promise<Ser
   const services = new Map<string, Service>();
   for (const it of (await facts.ifKnown(serviceRules))?.live?.ports ?? []) {
     const { name = `/${it.address}`, address, port, protocol, portName } = it;
-    const { clusterIps, ports } = obtain(services, name, (): Service => {
+    const service = obtain(services, name, (): Service => {
       return {
         ...named(name),
         clusterIps: [],
@@ -56,6 +56,8 @@ export async function servicesOn({ name: seenOn, facts }: PathNode): Promise<Ser
         seenOn,
       };
     });
+    const { clusterIps, ports } = service;
+    service.localInside ||= it.onlyElsewhere === true;
     if (!clusterIps.includes(address)) clusterIps.push(address);
     if (!ports.some((other) => other.port === port && other.protocol === protocol))
       ports.push({ name: portName, port, protocol });

@@ -79,9 +79,5 @@ export async function withProbe(view: ClusterView, origin: Origin, plan: Plan, o
     outcome.ways.length === 1 ? outcome.ways.map((way) => ({ ...way, verdict: 'fails' as const })) : outcome.ways;
   if (outcome.causes.length === 0)
     return { ...outcome, verdict: 'fails', ways, causes: [unexplained(outcome, origin, plan, result, said)] };
-  return noting(note, {
-    verdict: 'fails',
-    ways,
-    causes: outcome.causes.map((it) => ({ ...it, severity: 'critical' })),
-  });
+  return noting(note, { verdict: 'fails', ways });
 }

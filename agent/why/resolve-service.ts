@@ -94,7 +94,9 @@ export async function toService(
   const number = port?.port ?? (typeof wanted === 'number' ? wanted : undefined);
   const plan = emptyPlan(`${serviceText(service)}${number === undefined ? '' : `:${number}`}`, protocol);
 
-  if (service.clusterIps.length === 0 && number !== undefined) {
+  if (service.clusterIps.length === 0) {
+    if (number === undefined)
+      throw new BadInput(`${serviceText(service)} is headless, so give the port of its pods after a colon`);
     // The client gets the pods' own addresses from DNS, so any port will do and nothing translates it.
     const headless = { object: service, port: port ?? { port: number, protocol }, way: 'headless' } as const;
     const notes = [`${serviceText(service)} is headless: its name stands for the addresses of its ready pods.`];

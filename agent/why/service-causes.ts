@@ -170,7 +170,7 @@ export function onlyElsewhere(
   node: string,
   endpoints: Endpoint[],
 ): Cause {
-  const nodes = shortList([...new Set(endpoints.flatMap((it) => it.node ?? []))]);
+  const nodes = shortList([...new Set(endpoints.flatMap((it) => it.node ?? []))]) || 'other nodes';
   const text =
     field === 'internalTrafficPolicy'
       ? `Run one of its pods on ${node}, or let it use the pods of every node:`

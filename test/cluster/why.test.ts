@@ -269,6 +269,10 @@ t.test('why', { skip: needsImage(), timeout }, async (t) => {
     t.match(await recorded(outside.ip, 'node/node1:30080', ...both), fine);
     t.match(await recorded('pod/client', 'svc/shy', ...both), only({ place: 'pod default/shy' }));
     t.match(await recorded('pod/client', 'svc/wrong-port:web', ...both), only({ check: 'service.target-port' }));
+    t.match(
+      await recorded('pod/client', 'svc/inside', ...both.toReversed()),
+      only({ check: 'service.traffic-policy' }),
+    );
     t.match(await recorded('pod/client', 'svc/web', both[0]), { verdict: 'unknown', exitCode: 2 });
   });
 
