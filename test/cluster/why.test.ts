@@ -32,7 +32,7 @@ t.test('why', { skip: needsImage(), timeout }, async (t) => {
     const report = await why(...ask);
     t.match(report, only(cause));
     const [found] = report.causes;
-    if (!found || !hasCommands) return;
+    if (!hasCommands || !t.ok(found?.remedy.commands.length, 'there are commands')) return;
     await lab.obey(found, found.remedy.commands);
     await t.resolves(works(...call), `after ${found.remedy.commands.join('; ')}`);
     await lab.obey(found, found.remedy.undo);
@@ -170,6 +170,21 @@ t.test('why', { skip: needsImage(), timeout }, async (t) => {
       await mend(t, fault);
     });
   }
+
+  await step('a pod with no address or no route is well again once it is replaced', async (t) => {
+    let pod = await lab.newPod('spare', node1);
+    for (const [damage, summary] of [
+      ['ip -4 address flush dev eth0', /default\/spare .*lost its address/],
+      ['ip route del default', /default\/spare has no route/],
+    ]) {
+      await pod.sh(damage);
+      await fails(pod, ipOf.web);
+      t.match(await why('pod/spare', 'svc/web'), only({ node: 'node1', summary, remedy: { text: /Delete the pod/ } }));
+      await lab.kubectl(['delete', 'pod/spare']);
+      pod = await lab.newPod('spare', node1);
+      await t.resolves(works(pod, ipOf.web));
+    }
+  });
 
   await step('endpoints that differ are mixed, and the text marks the failing hop', async (t) => {
     await web.sh('iptables -A INPUT -p tcp -j REJECT');

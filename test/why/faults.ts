@@ -12,7 +12,6 @@ const rule = (place, chain, match, table = 'filter') =>
 export function pathFaults({ node1, node2, client, near, web, outside, ipOf }) {
   const toWeb = { ask: ['pod/client', 'svc/web'], call: [client, ipOf.web] };
   const toNodePort = { ask: [outside.ip, 'node/node1:30080'], call: [outside, `${node1.ip}:30080`] };
-  const defaultRoute = (gateway) => `ip route replace default via ${gateway}`;
   const peerRoute = (subnet) => `ip route replace ${subnet}/24 via ${subnet} dev flannel.1 onlink`;
   const forwarding = (node) => shell(node, 'sysctl -qw net.ipv4.ip_forward=0', 'sysctl -qw net.ipv4.ip_forward=1');
   return {
@@ -48,7 +47,9 @@ export function pathFaults({ node1, node2, client, near, web, outside, ipOf }) {
     "no route to the server's pods": {
       ...toWeb,
       ...shell(node1, 'ip route del 10.244.2.0/24', peerRoute('10.244.2.0')),
-      cause: { node: 'node1', direction: 'request', summary: /route/ },
+      cause: { node: 'node1', direction: 'request', summary: /no route to the pods of node node2/ },
+      // The fix is to restart flanneld, which the lab lacks.
+      hasCommands: false,
     },
     'a blackhole route for the reply': {
       ...toWeb,
@@ -79,20 +80,6 @@ export function pathFaults({ node1, node2, client, near, web, outside, ipOf }) {
       ...toNodePort,
       ...shell(node1, `ip route add unreachable ${outside.ip}`, `ip route del unreachable ${outside.ip}`),
       cause: { node: 'node1', subject: /unreachable/ },
-    },
-    'a pod with no address': {
-      ...toWeb,
-      ...shell(
-        web,
-        'ip -4 address flush dev eth0',
-        `ip address add ${web.ip}/24 dev eth0; ${defaultRoute('10.244.2.1')}`,
-      ),
-      cause: { node: 'node2', summary: /default\/web.*address|address.*default\/web/ },
-    },
-    'a pod with no route': {
-      ...toWeb,
-      ...shell(client, 'ip route del default', defaultRoute('10.244.1.1')),
-      cause: { node: 'node1', place: 'pod default/client', summary: /route/ },
     },
     'a veth that is down': {
       ...toWeb,

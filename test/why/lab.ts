@@ -81,6 +81,10 @@ export async function startLab(t) {
     ...cluster,
     ...Object.fromEntries(pods.map((pod) => [pod.name, pod])),
     agents,
+    async newPod(name, node, container) {
+      await cluster.runPod(name, node, container);
+      return located(cluster, name, node);
+    },
     ipOf: Object.fromEntries(items.map(({ metadata, spec }) => [metadata.name, spec.clusterIP])),
     run,
     why: async (...args) => reportOf(await run([...args, '-o', 'json'])),
