@@ -46,7 +46,7 @@ function doings({ hops }: Stay): string {
   const links = hops.flatMap((hop) => [hop.in, hop.out]).filter((link) => link !== undefined);
   const effects = hops.flatMap(({ steps }) => steps.map(({ effect = '' }) => effect));
   const rewrites = effects.flatMap(
-    (it) => /destination becomes [^\s;]+|source becomes [^\s;]+(?=:\d+)/.exec(it)?.[0] ?? [],
+    (it) => /destination becomes [^;]+|source becomes [^\s;]+(?=:\d+)/.exec(it)?.[0] ?? [],
   );
   return [links.filter((link, index) => link !== links[index - 1]).join(' → '), ...rewrites].filter(Boolean).join(', ');
 }

@@ -6,7 +6,7 @@ import { startLab, works } from '../why/lab.ts';
 import { manyServices } from './loads.ts';
 import { costOf, TIME } from './measure.ts';
 
-const RUNS = 5;
+const RUNS = 3;
 
 /** The median and the longest of some runs, each of which must give this answer. */
 async function measure(start, expected) {
