@@ -5,6 +5,8 @@ import type { Kubectl } from './kubectl.ts';
 
 export interface ListedNode {
   name: string;
+  /** Nodes of one pool are meant to be alike. */
+  pool?: string;
   condition?: Verdict & { lastHeartbeatTime?: string };
 }
 
@@ -13,14 +15,14 @@ export interface AgentPod {
   name: string;
   node: string | undefined;
   phase: string;
-  /** The path of its /findings through the API server's pod proxy. */
+  /** The path of its routes through the API server's pod proxy, up to the last slash. */
   path: string;
 }
 
 const nodeList = z.object({
   items: z.array(
     z.object({
-      metadata: z.object({ name: z.string() }),
+      metadata: z.object({ name: z.string(), labels: z.record(z.string(), z.string()).default({}) }),
       status: z.object({
         conditions: z
           .array(
@@ -58,10 +60,28 @@ const podList = z.object({
   ),
 });
 
+/** The first of these that a node has names its pool. */
+const poolLabels = [
+  'cloud.google.com/gke-nodepool',
+  'eks.amazonaws.com/nodegroup',
+  'alpha.eksctl.io/nodegroup-name',
+  'kubernetes.azure.com/agentpool',
+  'karpenter.sh/nodepool',
+  'kops.k8s.io/instancegroup',
+  'doks.digitalocean.com/node-pool',
+  'worker.gardener.cloud/pool',
+];
+
+export function poolOf(labels: Record<string, string>): string | undefined {
+  const roles = Object.keys(labels).flatMap((key) => /^node-role\.kubernetes\.io\/(.+)/.exec(key)?.[1] ?? []);
+  return poolLabels.map((key) => labels[key]).find(Boolean) ?? (roles.sort().join('+') || undefined);
+}
+
 export async function listNodes(kubectl: Kubectl): Promise<ListedNode[]> {
   const { items } = await kubectl.json(['get', 'nodes'], nodeList);
   return items.map(({ metadata, status }) => ({
     name: metadata.name,
+    pool: poolOf(metadata.labels),
     condition: status.conditions.find(({ type }) => type === CONDITION_TYPE),
   }));
 }
@@ -86,7 +106,7 @@ export async function listAgents(
   const pods = agents.flatMap(({ metadata: { name, namespace, deletionTimestamp }, spec, status }): AgentPod[] => {
     const port = spec.containers.flatMap((it) => it.ports).find((it) => it.name === 'http' || it.name === 'https');
     if (!port) return [];
-    const path = `/api/v1/namespaces/${namespace}/pods/${port.name ?? ''}:${name}:${port.containerPort}/proxy/findings`;
+    const path = `/api/v1/namespaces/${namespace}/pods/${port.name ?? ''}:${name}:${port.containerPort}/proxy/`;
     return [{ namespace, name, node: spec.nodeName, phase: deletionTimestamp ? 'Terminating' : status.phase, path }];
   });
   const runningLast = pods.sort((a, b) => Number(a.phase === 'Running') - Number(b.phase === 'Running'));

@@ -28,34 +28,64 @@ function complaintIn(body: string): string {
   }
 }
 
+/** What one node's agent answered, or why it did not. */
+export interface Asked<T> {
+  name: string;
+  answer?: T;
+  reason?: string;
+}
+
+export interface Question<T> {
+  /** With its query: `history?since=60s`. */
+  route: string;
+  schema: z.ZodType<T>;
+}
+
+export async function askFor<T>(
+  { route, schema }: Question<T>,
+  pod: AgentPod | undefined,
+  get: ProxyGet,
+  seconds: number,
+  token?: string,
+): Promise<{ answer: T; reason?: undefined } | { answer?: undefined; reason: string }> {
+  if (!pod) return { reason: 'no nodenet pod is on this node' };
+  if (pod.phase !== 'Running') return { reason: `its pod is ${pod.phase}` };
+  try {
+    const { status, body } = await get(
+      pod.path + route,
+      token === undefined ? {} : { 'x-nodenet-token': token },
+      seconds,
+    );
+    const refusal =
+      token === undefined ? 'it wants a token: pass --token-file' : 'it refuses the token in --token-file';
+    if (status === 401) return { reason: refusal };
+    if (status === 404 && complaintIn(body).startsWith('try /')) return { reason: 'its agent is of an older release' };
+    if (status !== 200) return { reason: complaintIn(body) || `status ${status}` };
+    return { answer: schema.parse(JSON.parse(body)) };
+  } catch (error) {
+    const garbled = error instanceof SyntaxError || error instanceof z.ZodError;
+    if (['ABORT_ERR', 'ECONNRESET'].includes(codeOf(error) ?? '')) return { reason: `no answer in ${seconds} s` };
+    return { reason: garbled ? 'its answer is not a nodenet report' : messageOf(error) };
+  }
+}
+
 export async function askAgent(
   pod: AgentPod | undefined,
   get: ProxyGet,
   seconds: number,
   token?: string,
 ): Promise<Contact> {
-  if (!pod) return { agent: 'absent', reason: 'no nodenet pod is on this node' };
-  if (pod.phase !== 'Running') return { agent: 'unreachable', reason: `its pod is ${pod.phase}` };
-  try {
-    const { status, body } = await get(pod.path, token === undefined ? {} : { 'x-nodenet-token': token }, seconds);
-    const refusal =
-      token === undefined ? 'it wants a token: pass --token-file' : 'it refuses the token in --token-file';
-    if (status === 401) return { agent: 'unreachable', reason: refusal };
-    if (status !== 200) return { agent: 'unreachable', reason: complaintIn(body) || `status ${status}` };
-    const report = reportSchema.parse(JSON.parse(body));
-    return report.stale
-      ? { agent: 'stale', report, reason: `its last cycle was at ${report.checkedAt}` }
-      : { agent: 'answered', report };
-  } catch (error) {
-    const garbled = error instanceof SyntaxError || error instanceof z.ZodError;
-    const late = ['ABORT_ERR', 'ECONNRESET'].includes(codeOf(error) ?? '');
-    const reason = late
-      ? `no answer in ${seconds} s`
-      : garbled
-        ? 'its answer is not a nodenet report'
-        : messageOf(error);
-    return { agent: 'unreachable', reason };
-  }
+  const { answer: report, reason } = await askFor(
+    { route: 'findings', schema: reportSchema },
+    pod,
+    get,
+    seconds,
+    token,
+  );
+  if (!report) return { agent: pod ? 'unreachable' : 'absent', reason };
+  return report.stale
+    ? { agent: 'stale', report, reason: `its last cycle was at ${report.checkedAt}` }
+    : { agent: 'answered', report };
 }
 
 /** A node is healthy only on its agent's own fresh word. Without that, a fresh condition can still say that it is not. */
