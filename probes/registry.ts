@@ -21,3 +21,4 @@ export const counters = areas.flatMap((area) => area.counters ?? []);
 export const outlines = [...nodeOutlines, ...areas.flatMap((area) => area.outlines ?? [])];
 
 export { checkArchive } from './image/archive.ts';
+export * as preflight from './preflight/index.ts';
