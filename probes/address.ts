@@ -26,7 +26,11 @@ export function bitsOf(family: Family): number {
   return family === 'ipv4' ? 32 : 128;
 }
 
+const PLAIN_IPV4 = /^(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(?:\.(?!$)|$)){4}$/;
+
 export function toNumber(address: string): bigint {
+  // A node can have 100,000 routes, and ipaddr.js takes ten times as long.
+  if (PLAIN_IPV4.test(address)) return BigInt(address.split('.').reduce((sum, part) => sum * 256 + Number(part), 0));
   return BigInt(`0x${Buffer.from(ipaddr.parse(address).toByteArray()).toString('hex')}`);
 }
 
@@ -46,7 +50,8 @@ export function addressOf(cidr: string): string {
 
 /** A bare address counts as a prefix of full length. */
 export function prefixOf(cidr: string): number {
-  return Number(cidr.split('/')[1] ?? bitsOf(familyOf(cidr)));
+  const slash = cidr.indexOf('/');
+  return slash < 0 ? bitsOf(familyOf(cidr)) : Number(cidr.slice(slash + 1));
 }
 
 export function spanOf(cidr: string): Span {
