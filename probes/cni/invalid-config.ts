@@ -14,12 +14,16 @@ const strictPlugins = ['bridge', 'ptp', 'macvlan', 'ipvlan', 'flannel', 'calico'
 
 const NO_SUBNET = 'gives host-local no subnet';
 
+const hasHostBits = (cidr: string): boolean => canonical(addressOf(cidr)) !== addressOf(networkOf(cidr));
+
 function pluginFault(plugin: CniPlugin): string | undefined {
   const { type, ipam, flannel } = plugin;
   if (!strictPlugins.includes(type)) return undefined;
   const badKey = plugin.badKey ?? flannel?.delegate.badKey;
   if (badKey) return `gives the ${type} plugin an unusable "${badKey}"`;
   if (flannel || ipam?.type !== 'host-local') return undefined;
+  const hostRoute = ipam.routes.find(hasHostBits);
+  if (hostRoute) return `gives pods a route to ${hostRoute}, which has host bits set: write ${networkOf(hostRoute)}`;
   if (ipam.rangeSets.length === 0) return NO_SUBNET;
   const subnets = ipam.rangeSets
     .flat()
@@ -27,7 +31,7 @@ function pluginFault(plugin: CniPlugin): string | undefined {
     .filter(isCidr);
   const tiny = subnets.find((subnet) => prefixOf(subnet) > bitsOf(familyOf(subnet)) - 2);
   if (tiny) return `gives host-local the subnet ${tiny}, which is too small to hold a pod`;
-  const skewed = subnets.find((subnet) => canonical(addressOf(subnet)) !== addressOf(networkOf(subnet)));
+  const skewed = subnets.find(hasHostBits);
   return skewed && `gives host-local the subnet ${skewed}, which has host bits set: write ${networkOf(skewed)}`;
 }
 
@@ -35,6 +39,9 @@ function pluginFault(plugin: CniPlugin): string | undefined {
 function lateFault({ config, pods }: ConfigFile, isFirst: boolean): string | undefined {
   if (!config) return undefined;
   if (isFirst && !pods) return 'has no plugin that gives pods an interface';
+  const maker = isFirst ? pods?.plugin : undefined;
+  if (maker && ['bridge', 'ptp'].includes(maker.type) && maker.ipam?.type === undefined)
+    return `gives the ${maker.type} plugin no "ipam" with a "type", so pods get no address`;
   if (!/^[a-z0-9][\w.-]*$/i.test(config.name))
     return config.name ? 'has a "name" with characters that CNI does not allow' : 'has no "name"';
   return (pods ?? config).plugins.map(pluginFault).find(Boolean);

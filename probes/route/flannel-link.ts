@@ -12,6 +12,7 @@ import { otherNodes } from '../node/pods/remotes.ts';
 import { sh } from '../shell.ts';
 import { type FlannelPaths, flannelPaths, type Vxlan } from './facts/flannel-paths.ts';
 import { flannelRestart } from './facts/flannel-restart.ts';
+import { takenAddresses } from './facts/taken-addresses.ts';
 
 type Fault = Pick<Problem, 'subject' | 'summary' | 'evidence' | 'remedy'> & Partial<Problem>;
 
@@ -44,6 +45,9 @@ async function sharedAddress(facts: Facts, paths: FlannelPaths, node: ApiNode | 
   const signs = [...(published ? [published] : []), ...entries];
   const address = signs[0]?.address;
   if (address === undefined) return [];
+  // That is no NAT adapter's address, but the peer's real one, which route.taken-address reports.
+  if ((await facts.get(takenAddresses)).some(({ cidr, owner }) => owner.kind === 'node' && addressOf(cidr) === address))
+    return [];
   const all = await facts.get(links);
   const holderOf = (wanted: string | undefined): string | undefined =>
     all.find(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === wanted))?.name;

@@ -10,7 +10,7 @@ import { podNetwork } from '../node/pods/network.ts';
 import { clusterDnsAddresses } from '../node/services/core.ts';
 import { sh } from '../shell.ts';
 import { flannelGaps } from './facts/flannel-gaps.ts';
-import { type FlannelPaths, flannelPaths, type Gap } from './facts/flannel-paths.ts';
+import { type FlannelPaths, flannelPaths, type Gap, LINK_GONE } from './facts/flannel-paths.ts';
 import { flannelRestart } from './facts/flannel-restart.ts';
 
 const MAX_LISTED = 10;
@@ -112,6 +112,8 @@ export const flannelPeers = defineCheck({
 
     const listed = gaps.slice(0, MAX_LISTED);
     const more = gaps.length - listed.length + unconfirmed;
+    const isLinkGone =
+      emptied.length > 0 ? paths.vxlans.length === 0 : gaps.some(({ faults }) => faults.includes(LINK_GONE));
     const several = gaps.length + unconfirmed !== 1;
     return [
       {
@@ -126,6 +128,7 @@ export const flannelPeers = defineCheck({
         evidence: [
           ...listed.map((gap) => ({ source: labelOf(gap), text: gap.faults.join('; ') })),
           ...emptied,
+          ...(isLinkGone ? [{ source: 'links', text: 'there is no flannel.1, nor such a link for another VNI' }] : []),
           ...paths.vxlans
             .filter(({ link }) => !link.up)
             .map(({ link }) => ({ source: link.name, text: 'the link is down' })),

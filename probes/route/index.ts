@@ -6,6 +6,7 @@ import { blockedFlow } from './blocked-flow.ts';
 import { flannelLink } from './flannel-link.ts';
 import { flannelPeers } from './flannel-peers.ts';
 import { podOverlap } from './pod-overlap.ts';
+import { takenAddress } from './taken-address.ts';
 
 const routeOutline: Outline = {
   name: 'routes',
@@ -15,4 +16,7 @@ const routeOutline: Outline = {
   },
 };
 
-export const route: Area = { checks: [podOverlap, flannelLink, flannelPeers, blockedFlow], outlines: [routeOutline] };
+export const route: Area = {
+  checks: [podOverlap, takenAddress, flannelLink, flannelPeers, blockedFlow],
+  outlines: [routeOutline],
+};

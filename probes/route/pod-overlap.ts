@@ -1,18 +1,15 @@
-import { addressOf, bitsOf, contains, familyOf, isAddress, prefixOf, spanOf } from '../address.ts';
-import { defineCheck, type Outcome, skip } from '../check.ts';
+import { bitsOf, contains, familyOf, isAddress, networkOf, prefixOf, spanOf } from '../address.ts';
+import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
-import { namedAddresses } from '../node/addresses.ts';
-import { links } from '../node/basics.ts';
 import { networks } from '../node/cni/networks.ts';
 import { packetModel } from '../node/packet-model.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { podRanges } from '../node/pods/ranges.ts';
-import { apiServerAddresses } from '../node/services/core.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { trace } from '../packet/trace/trace.ts';
-import { sh } from '../shell.ts';
 import { type HostAddress, hostAddresses } from './facts/host-addresses.ts';
+import { takenAddresses } from './facts/taken-addresses.ts';
 
 const MAX_JUDGED = 8;
 
@@ -54,49 +51,6 @@ async function effectOn(facts: Facts, { role, address, source }: HostAddress): P
     : { ...mild, impact: `${role} ${address} is lost as soon as a node is given the pod subnet that holds it` };
 }
 
-/** A pod's address that the node has too. The node then keeps the pod's packets for itself. */
-async function takenAddresses(facts: Facts): Promise<{ address: string; problem: Problem }[]> {
-  const [all, { pods }, named = [], servers = []] = await Promise.all([
-    facts.get(links),
-    facts.get(podNetwork),
-    facts.ifKnown(namedAddresses),
-    facts.ifKnown(apiServerAddresses),
-  ]);
-  // A lease or a neighbour entry outlives its pod.
-  const live = new Map(pods.filter(({ name, port }) => name ?? port).map((pod) => [pod.address, pod]));
-  const vital = new Set([...named, ...servers.flatMap(({ endpoints }) => endpoints)].map(({ address }) => address));
-  return all.flatMap(({ name: link, addresses }) =>
-    addresses.flatMap(({ cidr }) => {
-      const address = addressOf(cidr);
-      const pod = live.get(address);
-      if (!pod) return [];
-      const name = pod.name === undefined ? 'a pod' : `the pod ${pod.name}`;
-      // An address with a network, or one by which the node is known, is the node's own: then the pod must yield.
-      const isStray = prefixOf(cidr) === bitsOf(familyOf(cidr)) && !vital.has(address);
-      const recreate = 'recreate the pod, and keep the address out of the pod range';
-      const remedy = isStray
-        ? {
-            text: `Remove that address from ${link}. If it is there on purpose, as a virtual IP is, leave it: ${recreate}.`,
-            commands: [sh`ip address del ${cidr} dev ${link}`],
-            undo: [sh`ip address add ${cidr} dev ${link}`],
-          }
-        : { text: `The node may need that address, so ${recreate}.` };
-      const problem: Problem = {
-        subject: `${link} ${cidr}`,
-        severity: 'critical',
-        summary: `The node has ${address} on ${link}, which is the address of ${name}`,
-        impact: [`the node takes the packets for ${name} itself, and drops those that come from it`],
-        evidence: [
-          { source: `link ${link}`, text: `has ${cidr}` },
-          { source: name, text: `has ${address}, behind ${pod.port ?? pod.device}` },
-        ],
-        remedy,
-      };
-      return [{ address, problem }];
-    }),
-  );
-}
-
 const MIGRATE =
   'Move the pods to a range that is apart from every network they must reach. That is a migration to ' +
   'plan, as every pod gets a new address. If only a resolver is inside it, use another resolver.';
@@ -112,7 +66,7 @@ export const podOverlap = defineCheck({
     'An address inside the pod range is taken for a pod: it is routed into the pod network, or packets to it are ' +
     "not masqueraded. This check compares the ranges that pods really use with the node's networks, its gateway, " +
     'its resolvers, the API server, other nodes and the ClusterIPs. It is critical when one of them is already ' +
-    "routed into the pod network, or when the node has a pod's own address. Otherwise it is a warning.",
+    'routed into the pod network, and otherwise a warning.',
   quietOn: [
     "AWS, Azure and GKE, whose pods have the cloud network's addresses",
     'macvlan, ipvlan, or a bridge that puts pods on the LAN',
@@ -127,18 +81,16 @@ export const podOverlap = defineCheck({
   ],
   async run(facts) {
     const { cni, cloudAddresses, dataplane } = await facts.get(podNetwork);
-    const taken = await takenAddresses(facts);
-    const found = taken.map(({ problem }) => problem);
-    const unless = (reason: string): Outcome => (found.length > 0 ? found : skip(reason));
-    if (cloudAddresses || dataplane === 'direct') return unless("pods have addresses of the node's network by design");
+    if (cloudAddresses || dataplane === 'direct') return skip("pods have addresses of the node's network by design");
     const [ranges, { addresses, sharesLan }] = await Promise.all([facts.get(podRanges), facts.get(hostAddresses)]);
-    if (sharesLan) return unless("the pod bridge is on the node's LAN");
-    if (ranges.length === 0) return unless('no pod range is known');
+    if (sharesLan) return skip("the pod bridge is on the node's LAN");
+    if (ranges.length === 0) return skip('no pod range is known');
     const known = cni === 'canal' || networks.some(({ name }) => name === cni);
 
+    const taken = await facts.get(takenAddresses);
     // A large cluster has thousands of nodes, and may have as many ranges, so each is parsed once.
     const others = addresses
-      .filter((it) => !(isSingle(it) && taken.some(({ address }) => address === addressOf(it.address))))
+      .filter(({ address }) => !taken.some(({ cidr }) => networkOf(cidr) === address))
       .map((it) => ({ ...it, ...spanOf(it.address) }));
     const problems = ranges.map(async (range): Promise<Problem[]> => {
       const span = spanOf(range);
@@ -171,6 +123,6 @@ export const podOverlap = defineCheck({
         },
       ];
     });
-    return [...found, ...(await Promise.all(problems)).flat()];
+    return (await Promise.all(problems)).flat();
   },
 });

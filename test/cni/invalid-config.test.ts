@@ -40,6 +40,14 @@ await cases(t, invalidConfig, {
       },
       { subject: `${NET_D}/30-b.conf` },
     ],
+    'a bridge with no IPAM': [
+      only(conflist('lab', bridgePlugin({ ipam: undefined }))),
+      { summary: /pods get no address$/ },
+    ],
+    'a broken file before a leftover, which pods must not be moved onto': [
+      { files: { [path]: '', ...calico(), ...nodename() }, pods: [] },
+      { remedy: { commands: undefined } },
+    ],
     'CRI-O with nothing but a broken file': [{ files: { [path]: '{', ...crio } }, { subject: path }],
     "a placeholder in Calico's config": [
       { files: { ...calico({ mtu: '__CNI_MTU__' }), ...nodename() } },
@@ -85,6 +93,10 @@ await t.test('it fires exactly where the real plugins refuse a pod', needsPlugin
     'host bits': conflist('lab', bridgePlugin({ ipam: hostLocal('10.244.1.1/24') })),
     'no prefix length': conflist('lab', bridgePlugin({ ipam: hostLocal('10.244.1.0') })),
     'a subnet too small': conflist('lab', bridgePlugin({ ipam: hostLocal('10.244.1.0/31') })),
+    'a route with host bits': conflist(
+      'lab',
+      bridgePlugin({ ipam: { ...hostLocal('10.244.1.0/24'), routes: [{ dst: '10.1.0.7/16' }] } }),
+    ),
     'no subnet': conflist('lab', bridgePlugin({ ipam: { type: 'host-local' } })),
   };
   for (const [name, list] of Object.entries(lists)) {

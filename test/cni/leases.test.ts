@@ -60,6 +60,10 @@ await cases(t, leases, {
       { files: { ...small, ...leased(12) }, sandboxes: alive(10) },
       { severity: 'warning', remedy: { commands: [/find 10.244.1.12 10.244.1.13 !/] } },
     ],
+    "leaks beside a running pod's emptied lease, which stays": [
+      { files: { ...small, ...leased(12), [`${ROOT}/lab/10.244.1.2`]: '' }, sandboxes: alive(10) },
+      { remedy: { commands: [/find 10.244.1.12 10.244.1.13 !/] } },
+    ],
     'more leases than the kubelet allows pods': [
       { files: { ...bridge(), ...leased(240) } },
       { severity: 'warning', summary: /at least 130/ },

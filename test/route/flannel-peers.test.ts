@@ -1,3 +1,4 @@
+import { rmSync } from 'node:fs';
 import t from 'tap';
 import { runCheck } from '../../probes/inspect.ts';
 import { flannelLink } from '../../probes/route/flannel-link.ts';
@@ -7,6 +8,7 @@ import { eth0, flannel, link, nodeFacts, route, subnetEnv } from '../cni/nodes.t
 import { needsRoot } from '../lab/namespace.ts';
 import { dial, stageNode } from '../lab/node.ts';
 import { inspector, run } from '../proxy/inspector.ts';
+import { chainPlugins } from '../proxy/portmap.ts';
 import { stageFlannel } from './flannel.ts';
 
 t.setTimeout(600_000);
@@ -98,6 +100,15 @@ t.test('peers that come and go', options, async (t) => {
     [{ severity: 'critical', evidence: [{ text: /link is gone.* 10.244.2.5$/ }] }],
     'with no API server',
   );
+});
+
+t.test('flanneld beside a plain bridge config', options, async (t) => {
+  const { lab, peer, api, problems } = await stageFlannel(t, flannelPeers, 'ipv4');
+  chainPlugins(lab);
+  await lab.node.sh('ip link del flannel.1');
+  t.match(await problems(api(peer())), [{ evidence: [{ text: /link is gone/ }, { text: /no flannel.1/ }] }]);
+  rmSync(`${lab.root}/run/flannel/subnet.env`);
+  t.same(await problems(api(peer())), [], 'notes that a flannel of long ago left in the Nodes');
 });
 
 t.test('host-gw', options, async (t) => {

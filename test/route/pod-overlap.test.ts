@@ -2,8 +2,8 @@ import t from 'tap';
 import { podOverlap } from '../../probes/route/pod-overlap.ts';
 import { kubeletFiles, running, scratch, writeTree } from '../lab/host.ts';
 import { needsRoot } from '../lab/namespace.ts';
-import { dial, stageNode } from '../lab/node.ts';
-import { inspector, run } from '../proxy/inspector.ts';
+import { stageNode } from '../lab/node.ts';
+import { inspector } from '../proxy/inspector.ts';
 
 t.setTimeout(600_000);
 
@@ -80,17 +80,9 @@ t.test('on real routes', { skip: needsRoot('iptables-nft', 'ipset'), timeout: 30
   await lab.node.sh('ipset rename cali40all-ipam-pools cali40network-ip-pools');
   t.match(await problems(calico), [{ subject: '10.64.0.0/12' }], "the set's name in newer releases");
 
-  await lab.node.sh(`ip address add ${lab.ip.pod}/32 dev eth0`);
-  t.not(await dial(lab.peerPod, lab.ip.pod, 8080, { wait: 500 }), 'ok');
-  const taken = await node.problems(podOverlap, { root: lab.root });
-  t.match(taken, {
-    length: 1,
-    0: { subject: 'eth0 10.244.1.5/32', severity: 'critical', summary: /pod default\/pod$/ },
-  });
-  const asNode = await node.problems(podOverlap, { root: lab.root, settings: { nodeIp: lab.ip.pod } });
-  t.match(asNode, [{ remedy: { commands: undefined } }], "the node's own address is never removed");
-  await run(lab.node, taken[0].remedy.commands);
-  t.equal(await dial(lab.peerPod, lab.ip.pod, 8080), 'ok', 'the remedy works');
+  await lab.node.sh('ip address add 10.244.1.99/32 dev eth0');
+  t.match(await problems(flannel('10.244.0.0/16')), [{ remedy: { text: /^Remove 10.244.1.99\/32 from the node/ } }]);
+  await lab.node.sh('ip address del 10.244.1.99/32 dev eth0');
 
   await lab.node.sh('ip route replace default via 10.244.1.254');
   t.same(await problems(flannel('10.244.0.0/16')), [], 'a pod bridge that is on the LAN');

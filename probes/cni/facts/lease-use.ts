@@ -6,6 +6,7 @@ import { clock } from '../../node/basics.ts';
 import { ownPods } from '../../node/cluster.ts';
 import { addressPlan, attachments, leases, type Range } from '../../node/cni/address-plan.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
+import { listedPods } from '../../node/pods/local.ts';
 import { listedSandboxes } from '../../node/runtime.ts';
 
 const DEFAULT_MAX_PODS = 110;
@@ -42,7 +43,9 @@ async function orphansAmong(facts: Facts, all: Dated<Lease>[]): Promise<Dated<Le
   if (!known) return undefined;
   const ids = new Set(known);
   const { now } = await facts.get(clock);
-  const unknown = all.filter(({ sandbox }) => !ids.has(sandbox));
+  // A lease that has lost its content may still be that of a running pod.
+  const inUse = new Set((await facts.ifKnown(listedPods))?.map(({ address }) => address));
+  const unknown = all.filter(({ sandbox, address }) => !ids.has(sandbox) && !inUse.has(address));
   // The runtime lists a sandbox only some time after its lease is written. Still, no more can be under way than there are pods.
   const isYoung = ({ modifiedAt }: Dated<Lease>): boolean => isWithin(graces.newSandbox, now, modifiedAt);
   const waiting = (await facts.ifKnown(ownPods))?.filter(({ phase }) => phase === 'Pending').length;

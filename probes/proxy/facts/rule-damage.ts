@@ -1,33 +1,11 @@
-// kube-proxy's rules always have the same shape, and say most things twice. A rule that is lost or changed breaks that
-// shape, so it shows with no list of Services from the API server.
-import { addressOf, canonical, withPort } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
-import type { Evidence } from '../../finding.ts';
-import { ruleEvidence } from '../../flows/remedy/rule-commands.ts';
 import { serviceRules } from '../../node/services/rules.ts';
-import type { ServicePort } from '../../node/services/set.ts';
 import type { Hook } from '../../packet/packet.ts';
 import { chainLabel, type Rule, type Table, tableLabel } from '../../packet/rule.ts';
-import { intendedEndpoint, roleOf, type ServiceChain, serviceChainsOf } from './service-chains.ts';
+import { chainDamage, type Damage, marks } from './chain-damage.ts';
+import { serviceChainsOf } from './service-chains.ts';
 
-export interface Damage {
-  /** The chain, set or table. */
-  place: string;
-  /** Completes a sentence that starts with the place. */
-  fault: string;
-  impact: string;
-  service?: string;
-  evidence?: Evidence[];
-}
-
-type Fault = Pick<Damage, 'fault' | 'impact' | 'evidence'>;
-
-const MARKING_CHAINS = ['KUBE-MARK-MASQ', 'mark-for-masquerade'];
 const NO_REPLY = 'connections through a NodePort, and those of a pod to itself, can go without a reply';
-
-const marks = ({ jumps, usesMark }: Rule): boolean =>
-  usesMark === true || jumps.some((it) => MARKING_CHAINS.includes(it));
-const leadsOn = ({ jumps, target }: Rule): boolean => target === 'DNAT' || jumps.some(roleOf);
 
 /** The rules of kube-proxy's shared chains that the packets of one hook can reach. */
 async function reachedFrom(table: Table, hook: Hook): Promise<Rule[]> {
@@ -56,6 +34,8 @@ async function masqueradeDamage(table: Table): Promise<Damage[]> {
   if (!rules) return marker ? at(masquerading, 'is gone') : [];
   const last = rules.findIndex(({ target }) => target === 'MASQUERADE');
   if (last < 0) return at(masquerading, 'has lost its masquerade rule');
+  const early = rules.slice(0, last).find((it) => /^(ACCEPT|RETURN)$/.test(it.target ?? '') && !it.usesMark);
+  if (early) return at(masquerading, `lets packets past its masquerade rule, with ${early.text}`);
   const isGuarded = rules.slice(0, last + 1).some((it) => it.usesMark && /^(RETURN|MASQUERADE)$/.test(it.target ?? ''));
   if (marker && !isGuarded && !rules.some(({ sets }) => sets.length > 0))
     return at(masquerading, 'has lost its test of the mark', 'every connection is masqueraded, those on loopback too');
@@ -89,95 +69,6 @@ async function hookDamage(table: Table): Promise<Damage[]> {
       : [at(`nat-${hook}`, 'has lost its jump to services')],
   );
   return (await Promise.all(lost)).flat();
-}
-
-function endpointFault(chain: ServiceChain): Fault | undefined {
-  const impact = 'the connections that are given this endpoint fail';
-  const rule = chain.rules.find(({ target }) => target === 'DNAT');
-  if (!rule) return { fault: 'has lost its DNAT rule', impact };
-  const [[to], meant] = [rule.dnat, intendedEndpoint(chain)];
-  if (to && meant && (canonical(to.address) !== meant.address || to.port !== meant.port)) {
-    const [actual, intended] = [to, meant].map(({ address, port = 0 }) => withPort(address, port));
-    return {
-      fault: `translates to ${actual ?? ''}, but was made for ${intended ?? ''}`,
-      impact,
-      evidence: [ruleEvidence(rule)],
-    };
-  }
-  if (chain.rules.some(marks) || rule.store === 'nftables') return undefined;
-  return {
-    fault: 'has lost its masquerade rule',
-    impact: 'that pod gets no reply when the Service leads back to itself',
-  };
-}
-
-function serviceFault({ rules, entries }: ServiceChain, ports: ServicePort[]): Fault | undefined {
-  const last = rules.findLast(leadsOn);
-  if (!last) return { fault: 'leads to no endpoint', impact: 'connections to the Service fail' };
-  if (last.store !== 'nftables' && last.draws !== undefined)
-    return {
-      fault: 'has lost the rule for its last endpoint',
-      impact: 'a part of the connections to the Service fail',
-    };
-  // The rule that masquerades callers from outside the cluster repeats the ClusterIP and its port.
-  const repeated = rules.find((rule) => marks(rule) && rule.selector.dst !== undefined);
-  const { dst, dport } = repeated?.selector ?? {};
-  if (!repeated || dst === undefined || dport === undefined) return undefined;
-  const isIt = ({ address, port }: { address?: string; port?: number }): boolean =>
-    address === addressOf(dst) && port === dport;
-  if (entries.some(isIt) || ports.some((port) => isIt(port) && !port.hasEndpoints)) return undefined;
-  return {
-    fault: `is no longer reached from its ClusterIP, ${withPort(addressOf(dst), dport)}`,
-    impact: 'connections to that address fail',
-    evidence: [ruleEvidence(repeated)],
-  };
-}
-
-function externalFault({ rules }: ServiceChain): Fault | undefined {
-  if (!rules.some(leadsOn))
-    return { fault: 'leads to no endpoint', impact: "the Service's NodePort and load balancer fail" };
-  if (rules.some(marks)) return undefined;
-  return {
-    fault: 'has lost its masquerade rule',
-    impact: "the Service's NodePort gets no reply from pods on other nodes",
-  };
-}
-
-const orphanFaults: Record<ServiceChain['role'], Fault> = {
-  service: { fault: 'is no longer reached from its ClusterIP', impact: 'connections to the Service fail' },
-  external: { fault: 'is no longer reached from its NodePort', impact: "the Service's NodePort fails" },
-  firewall: { fault: 'is no longer reached from its load balancer', impact: "the Service's load balancer fails" },
-  endpoint: {
-    fault: 'is no longer reached from its Service',
-    impact: 'that endpoint gets no connections from this node',
-  },
-};
-
-function faultOf(chain: ServiceChain, ports: ServicePort[], cleansUp: boolean): Fault | undefined {
-  const { role, rules, callers, entries } = chain;
-  // In nftables a chain that is no longer needed is emptied at once, and deleted later.
-  if (callers.length + entries.length === 0) return cleansUp && rules.length > 0 ? orphanFaults[role] : undefined;
-  const foreign = rules.find(({ target = '' }) => /^(ACCEPT|RETURN|DROP|REJECT)$/.test(target));
-  if (foreign && role !== 'firewall') {
-    const impact = 'the connections that it matches are not translated';
-    return { fault: 'holds a rule that kube-proxy did not write', impact, evidence: [ruleEvidence(foreign)] };
-  }
-  if (role === 'endpoint') return endpointFault(chain);
-  if (role === 'service') return serviceFault(chain, ports);
-  return role === 'external' ? externalFault(chain) : undefined;
-}
-
-function chainDamage(table: Table, chains: ServiceChain[], ports: ServicePort[]): Damage[] {
-  // With over 1,000 endpoints, iptables mode leaves out its comments, and keeps old chains for a while.
-  const cleansUp =
-    table.store === 'nftables' ||
-    chains.every(({ role, rules }) => role !== 'endpoint' || rules.every((it) => it.comment ?? it.target !== 'DNAT'));
-  // A chain that nothing reaches is often only the effect of damage to its caller, so it is told last.
-  const isReached = ({ callers, entries }: ServiceChain): boolean => callers.length + entries.length > 0;
-  return [...chains.filter(isReached), ...chains.filter((chain) => !isReached(chain))].flatMap((chain) => {
-    const fault = faultOf(chain, ports, cleansUp);
-    return fault ? [{ ...fault, place: chainLabel({ ...table, chain: chain.name }), service: chain.service }] : [];
-  });
 }
 
 /** `whole` is false where a table is so large that only its shared chains were read. */

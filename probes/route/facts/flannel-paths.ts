@@ -1,12 +1,15 @@
 import { addressOf, bitsOf, contains, type Family, familyOf, prefixOf } from '../../address.ts';
-import { Absent } from '../../errors.ts';
-import { defineFact } from '../../facts.ts';
+import { Absent, recordedOr } from '../../errors.ts';
+import { defineFact, type Facts } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
+import type { Host } from '../../host/host.ts';
 import type { Link, Neighbour, TunnelEndpoint } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
 import { links, neighbours } from '../../node/basics.ts';
+import { ownNode } from '../../node/cluster.ts';
 import { flannelAddress, flannelNote } from '../../node/cni/flannel-notes.ts';
 import { podRoutes } from '../../node/cni/network-in-use.ts';
+import { subnetFileOf } from '../../node/cni/networks.ts';
 import { podNetwork } from '../../node/pods/network.ts';
 import { routeText } from '../../packet/route/text.ts';
 import { sh } from '../../shell.ts';
@@ -45,20 +48,27 @@ export interface Gap {
   commands: string[];
 }
 
+export const LINK_GONE = "flannel's VXLAN link is gone";
+
 /** The links of the backends that route the cluster's whole range at once. */
 const wholeRange = new Map([
   ['wireguard', /^flannel-wg/],
   ['udp', /^flannel0$/],
 ]);
 
+/** The notes in the Node outlive flannel, and its file in /run does not outlive the boot. */
+async function hasRegistered(host: Host, facts: Facts): Promise<boolean> {
+  if (flannelNote(await facts.ifKnown(ownNode), 'backend-type') === undefined) return false;
+  return (await recordedOr(host.status(subnetFileOf({ type: 'flannel' })), undefined)) !== undefined;
+}
+
 export const flannelPaths = defineFact(async (host, facts): Promise<FlannelPaths> => {
   const { cni, subnets } = await facts.get(podNetwork);
   const all = await facts.get(links);
   const found = all.filter(({ name, kind }) => kind === 'vxlan' && /^flannel(-v6)?\.\d+$/.test(name));
   // flanneld also serves a plain bridge config. Under any other network, its link is a leftover.
-  if (cni !== 'flannel' && cni !== 'canal' && !(cni === 'bridge' && found.length > 0)) {
-    throw new Absent('flannel is not in use');
-  }
+  const servesBridge = cni === 'bridge' && (found.length > 0 || (await hasRegistered(host, facts)));
+  if (cni !== 'flannel' && cni !== 'canal' && !servesBridge) throw new Absent('flannel is not in use');
   const [routes, known] = await Promise.all([facts.get(podRoutes), facts.get(neighbours)]);
   const vxlans = found.map(async (link): Promise<Vxlan> => {
     const onLink = known.filter(({ device, mac }) => device === link.name && mac !== undefined);
@@ -121,7 +131,7 @@ function subnetGap(paths: FlannelPaths, node: ApiNode, subnet: string): Gap[] {
   const vxlan = paths.vxlans.find((it) => it.family === family);
   if (backend === 'vxlan') {
     if (vxlan) return vxlanGap(paths, vxlan, subnet, remote, node.vtepMacs[family]);
-    return [{ subnet, faults: ["flannel's VXLAN link is gone"], commands: [] }];
+    return [{ subnet, faults: [LINK_GONE], commands: [] }];
   }
   const pattern = wholeRange.get(backend ?? '');
   if (pattern) {

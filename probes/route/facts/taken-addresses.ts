@@ -1,0 +1,88 @@
+import { addressOf, canonical, contains, families, isAddress, prefixOf } from '../../address.ts';
+import { recordedOr } from '../../errors.ts';
+import { defineFact } from '../../facts.ts';
+import type { Link } from '../../host/net/links.ts';
+import type { NextHop } from '../../host/net/routing.ts';
+import { namedAddresses } from '../../node/addresses.ts';
+import { links } from '../../node/basics.ts';
+import { packetModel } from '../../node/packet-model.ts';
+import { podNetwork } from '../../node/pods/network.ts';
+import { otherNodes } from '../../node/pods/remotes.ts';
+import { clusterDnsAddresses } from '../../node/services/core.ts';
+import { rangeFinder } from '../../range-finder.ts';
+
+interface Owner {
+  /** `the pod default/web` */
+  name: string;
+  /** What says that the address is its own. */
+  source: string;
+  kind: 'pod' | 'node' | 'gateway';
+  /** Only its subnet is known, and perhaps no pod has that very address. */
+  assumed?: boolean;
+}
+
+/** An address on one of the node's links that belongs to something else. */
+export interface TakenAddress {
+  link: string;
+  cidr: string;
+  owner: Owner;
+}
+
+/** A route by way of the link's only address in that network is an old way of saying that there is no gateway. */
+function gatewayOwner(all: Link[], hops: NextHop[], link: Link, cidr: string): Owner | undefined {
+  const address = addressOf(cidr);
+  const hop = hops.find(({ gateway }) => gateway === address);
+  const way = hop && all.find(({ name }) => name === hop.device);
+  const hasOwn = way?.addresses.some((it) => (way !== link || it.cidr !== cidr) && contains(it.cidr, address));
+  return hasOwn ? { name: 'the default gateway', source: 'default route', kind: 'gateway' } : undefined;
+}
+
+export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddress[]> => {
+  const [all, network, nodes, named = [], dns = []] = await Promise.all([
+    facts.get(links),
+    facts.get(podNetwork),
+    otherNodes(facts),
+    facts.ifKnown(namedAddresses),
+    facts.ifKnown(clusterDnsAddresses),
+  ]);
+  // A lease or a neighbour entry outlives its pod.
+  const pods = new Map(network.pods.filter(({ name, port }) => name ?? port).map((pod) => [pod.address, pod]));
+  const peers = new Map(nodes.flatMap((node) => node.internalIps.filter(isAddress).map((ip) => [canonical(ip), node])));
+  // Calico lends addresses of one node's block to another, also for its tunnels.
+  const remotes = network.cni === 'calico' ? [] : network.remotes.filter(({ nodeName }) => nodeName !== undefined);
+  const remoteOf = rangeFinder(remotes, ({ subnet }) => subnet);
+  const model = await facts.get(packetModel);
+  const defaults = (await Promise.all(families.map((family) => model.routes(family))))
+    .flat()
+    .flatMap(({ dst, table, hops }) => (table === 'main' && prefixOf(dst) === 0 ? hops : []));
+  const dnsPods = dns.flatMap(({ endpoints }) => endpoints.map(({ address }) => address));
+
+  async function ownerOf(link: Link, cidr: string): Promise<Owner | undefined> {
+    const address = addressOf(cidr);
+    const pod = pods.get(address);
+    if (pod) return { name: pod.name ? `the pod ${pod.name}` : 'a pod', source: pod.port ?? pod.device, kind: 'pod' };
+    // kubelet.node-ip tells of two nodes that both give an address as their own.
+    if (named.some((it) => it.address === address)) return undefined;
+    const listed = peers.get(address);
+    // The page of nodes is old, and a virtual IP moves.
+    const peer = listed?.ready ? await recordedOr(host.apiNode(listed.name), listed) : undefined;
+    if (peer?.ready && peer.internalIps[0] === address)
+      return { name: `the node ${peer.name}`, source: 'API server', kind: 'node' };
+    // A stale address of the pod bridge or the tunnel has a check of its own.
+    const isGateway = link.name === network.bridgeName || link.tunnel !== undefined;
+    const remote = isGateway && !dnsPods.includes(address) ? undefined : remoteOf(address);
+    if (!remote) return gatewayOwner(all, defaults, link, cidr);
+    const name = `a pod on ${remote.nodeName ?? ''}`;
+    return { name, source: `pod subnet ${remote.subnet}`, kind: 'pod', assumed: !dnsPods.includes(address) };
+  }
+
+  // IPVS mode binds the address of every Service there, and a load balancer's may be another node's.
+  const held = all
+    .filter(({ name }) => name !== 'kube-ipvs0' && name !== 'kube-dummy-if')
+    .flatMap((link) => link.addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => ({ link, cidr })));
+  const taken = held.map(async ({ link, cidr }) => {
+    const owner = await ownerOf(link, cidr);
+    return owner ? [{ link: link.name, cidr, owner }] : [];
+  });
+  return (await Promise.all(taken)).flat();
+});
