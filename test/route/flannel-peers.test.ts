@@ -32,6 +32,8 @@ for (const family of ['ipv4', 'ipv6']) {
         `bridge fdb replace 02:00:00:00:00:12 dev ${link} dst ${ip.peer}9 self`,
         `its FDB entry leads to ${ip.peer}9, not ${ip.peer}`,
       ],
+      [`bridge fdb replace 02:00:00:00:00:12 dev ${link} dst ${ip.peer} port 4789 self`, 'the port 4789, not 8472'],
+      [`bridge fdb replace 02:00:00:00:00:12 dev ${link} dst ${ip.peer} vni 2 self`, 'the VNI 2, not 1'],
       [
         `ip neighbour replace ${gateway} lladdr 02:00:00:00:00:99 dev ${link}`,
         'its neighbour entry has 02:00:00:00:00:99, not 02:00:00:00:00:12',

@@ -100,6 +100,7 @@ function vxlanGap(paths: FlannelPaths, vxlan: Vxlan, subnet: string, remote?: st
   const neighbour = vxlan.neighbours.get(route?.hops[0]?.gateway ?? gateway)?.mac;
   const wanted = mac ?? neighbour ?? vxlan.macs.get(remote ?? '');
   const entry = vxlan.fdb.get(wanted ?? '');
+  const { port, id } = vxlan.link.tunnel ?? {};
   const faults = [
     !route && 'no route',
     route && route.hops[0]?.device !== device && `its route is ${routeText(route)}`,
@@ -107,6 +108,8 @@ function vxlanGap(paths: FlannelPaths, vxlan: Vxlan, subnet: string, remote?: st
     neighbour !== undefined && neighbour !== wanted && `its neighbour entry has ${neighbour}, not ${wanted ?? ''}`,
     !entry && wanted !== undefined && 'no FDB entry',
     entry && remote !== undefined && entry.remote !== remote && `its FDB entry leads to ${entry.remote}, not ${remote}`,
+    entry?.port !== undefined && entry.port !== port && `its FDB entry has the port ${entry.port}, not ${port ?? ''}`,
+    entry?.vni !== undefined && entry.vni !== id && `its FDB entry has the VNI ${entry.vni}, not ${id ?? ''}`,
   ].filter((fault) => typeof fault === 'string');
   if (faults.length === 0) return [];
   const to = remote ?? entry?.remote;
