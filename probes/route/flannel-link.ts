@@ -122,7 +122,9 @@ function linkFaults(
 
   const subnet = paths.subnets.find((cidr) => familyOf(cidr) === family);
   const own = subnet === undefined ? undefined : addressOf(networkOf(subnet));
-  if (own !== undefined && !link.addresses.some(({ cidr }) => addressOf(cidr) === own)) {
+  // Where the CNI config has left the Node's podCIDR, the link is right and the config is not.
+  const isAgreed = !node?.podCidrs.length || node.podCidrs.includes(subnet ?? '');
+  if (own !== undefined && isAgreed && !link.addresses.some(({ cidr }) => addressOf(cidr) === own)) {
     const cidr = `${own}/${bitsOf(family)}`;
     faults.push({
       subject: `${name} address`,

@@ -21,6 +21,7 @@ t.test("Calico's eBPF mode", { skip: needsRoot('iptables-nft', 'nft'), timeout: 
   const use = (type) => writeTree(lab.root, { [`${NET_D}/10-lab.conflist`]: conflist('lab', { type }) });
   const dataplane = async () => (await node.facts().get(podNetwork)).dataplane;
 
+  use('aws-cni');
   await lab.node.sh(guard('eni'));
   t.equal(await dataplane(), 'netfilter', 'rules that were left for links which the node does not have');
 

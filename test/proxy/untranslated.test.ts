@@ -22,7 +22,7 @@ t.test("the real kube-proxy's iptables rules", { skip: needsKubeProxy(), timeout
   const [unhooked, ...others] = await problems();
   t.match(unhooked, {
     severity: 'critical',
-    summary: /^The jump to .* nat\/PREROUTING, which stops pods from reaching the API server$/,
+    summary: /^The jump to .* nat\/PREROUTING, which stops pods from reaching the API server and the cluster DNS$/,
   });
   t.same(others, []);
   await run(lab.node, unhooked.remedy.commands);

@@ -56,11 +56,12 @@ export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> =
     (config
       ? config.path.includes('canal') || (Boolean(plan?.rangeSets[0]) && linkLike(/^flannel/))
       : linkLike(/^flannel/));
+  // Calico runs by itself, or adds its policy to a cloud's network. The checks that need the rules say if they cannot be read.
+  const isCalico = network?.name === 'calico';
   const hasBpf =
     Boolean(config?.plugins.some(({ type }) => type === 'cilium-cni')) ||
-    ((network?.name === 'calico' || network?.cloudAddresses === true) && linkLike(/^bpf(in|out)\.cali$/)) ||
-    // The checks that need the rules say why they cannot be read.
-    (await hasCalicoBpfGuard(facts, network?.name === 'calico').catch(() => false));
+    ((isCalico || network?.cloudAddresses === true) &&
+      (linkLike(/^bpf(in|out)\.cali$/) || (await hasCalicoBpfGuard(facts, isCalico).catch(() => false))));
   const delegated = networks.find(({ type }) => type === config?.plugin.flannel?.delegate.type);
   const found = config ? undefined : all.find(({ name }) => usualBridges.includes(name))?.name;
   const bridgeName = plan?.bridge?.name ?? network?.bridge ?? found;

@@ -1,4 +1,4 @@
-import { addressOf, canonical, contains, families, isAddress, prefixOf } from '../../address.ts';
+import { addressOf, bitsOf, canonical, contains, families, familyOf, isAddress, prefixOf } from '../../address.ts';
 import { recordedOr } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
@@ -68,9 +68,9 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
     const peer = listed?.ready ? await recordedOr(host.apiNode(listed.name), listed) : undefined;
     if (peer?.ready && peer.internalIps[0] === address)
       return { name: `the node ${peer.name}`, source: 'API server', kind: 'node' };
-    // A stale address of the pod bridge or the tunnel has a check of its own.
-    const isGateway = link.name === network.bridgeName || link.tunnel !== undefined;
-    const remote = isGateway && !dnsPods.includes(address) ? undefined : remoteOf(address);
+    // Other checks tell of a network that overlaps the pods', and of a stale address of the pod bridge or the tunnel.
+    const isStray = prefixOf(cidr) === bitsOf(familyOf(cidr)) && link.name !== network.bridgeName && !link.tunnel;
+    const remote = !isStray && !dnsPods.includes(address) ? undefined : remoteOf(address);
     if (!remote) return gatewayOwner(all, defaults, link, cidr);
     const name = `a pod on ${remote.nodeName ?? ''}`;
     return { name, source: `pod subnet ${remote.subnet}`, kind: 'pod', assumed: !dnsPods.includes(address) };
