@@ -15,7 +15,7 @@ export const damagedRules = defineCheck({
     'for an hour. This check reads the shape of its rules, in iptables or nftables: each chain must be reached, and ' +
     'must lead to the endpoint that it was made for, and the NodePort and masquerade rules must be hooked in. It needs no ' +
     'API server. It is a warning, because the node cannot tell who uses that Service. In a table of more than 2,000 ' +
-    'chains, only those that all Services share are read.',
+    'chains, only those that all Services share are read. A changed port that the rules hold only once is not seen.',
   quietOn: [
     'Services with no endpoints, a Local traffic policy, session affinity or source ranges',
     'old chains that kube-proxy has yet to delete',

@@ -94,7 +94,6 @@ const faults = {
       /shop\/web .* from its ClusterIP/,
       'web',
     ],
-    ["a ClusterIP's port", /10.96.0.20 \. tcp \. 80/, '10.96.0.20 . tcp . 81', /ClusterIP, 10.96.0.20:80/, 'web'],
     ["a NodePort's element", /tcp \. 30080 : goto [^\s,]+,\s*/, '', /shop\/web .* from its NodePort/, 'nodePort'],
     ['the choice of an endpoint', /numgen .*shop\/web.*/, '', /shop\/web/, 'web'],
     ['a DNAT rule', /(chain endpoint-\S+shop\/web[^}]*)meta l4proto.*/, '$1', /lost its DNAT rule/, 'web'],

@@ -109,9 +109,11 @@ interface Habits {
   cleansUp: boolean;
   /** It masquerades in each endpoint's chain. Newer releases do so in one place. */
   hasHairpins: boolean;
+  /** Its ClusterIP leads to this chain or to the one for local endpoints, or is refused for want of those. */
+  isServed: (chain: ServiceChain) => boolean;
 }
 
-function faultOf(chain: ServiceChain, { ports, cleansUp, hasHairpins }: Habits): Fault | undefined {
+function faultOf(chain: ServiceChain, { ports, cleansUp, hasHairpins, isServed }: Habits): Fault | undefined {
   const { role, rules, callers, entries } = chain;
   // In nftables a chain that is no longer needed is emptied at once, and deleted later.
   if (callers.length + entries.length === 0) return cleansUp && rules.length > 0 ? orphanFaults[role] : undefined;
@@ -121,9 +123,13 @@ function faultOf(chain: ServiceChain, { ports, cleansUp, hasHairpins }: Habits):
     return { fault: 'holds a rule that kube-proxy did not write', impact, evidence: [ruleEvidence(foreign)] };
   }
   if (role === 'endpoint') return endpointFault(chain, hasHairpins);
-  if (role === 'service') return serviceFault(chain, ports);
+  if (role === 'service')
+    return serviceFault(chain, ports) ?? (cleansUp && !isServed(chain) ? orphanFaults.service : undefined);
   return role === 'external' ? externalFault(chain) : undefined;
 }
+
+/** The chains for one port of a Service differ only in the start of their names. */
+const hashOf = ({ name }: ServiceChain): string => name.replace(/^(KUBE-)?\w+-/, '');
 
 export function chainDamage(table: Table, chains: ServiceChain[], ports: ServicePort[]): Damage[] {
   // With over 1,000 endpoints, iptables mode leaves out its comments, and keeps old chains for a while.
@@ -131,10 +137,14 @@ export function chainDamage(table: Table, chains: ServiceChain[], ports: Service
     table.store === 'nftables' ||
     chains.every(({ role, rules }) => role !== 'endpoint' || rules.every((it) => it.comment ?? it.target !== 'DNAT'));
   const hasHairpins = chains.some(({ role, rules }) => role === 'endpoint' && rules.some(marks));
+  const entered = new Set(chains.filter((it) => it.role === 'service' && it.entries.length > 0).map(hashOf));
+  const refused = new Set(ports.filter(({ hasEndpoints }) => !hasEndpoints).map(({ name }) => name));
+  const isServed = (chain: ServiceChain): boolean =>
+    entered.has(hashOf(chain)) || chain.service === undefined || refused.has(chain.service);
   // A chain that nothing reaches is often only the effect of damage to its caller, so it is told last.
   const isReached = ({ callers, entries }: ServiceChain): boolean => callers.length + entries.length > 0;
   return [...chains.filter(isReached), ...chains.filter((chain) => !isReached(chain))].flatMap((chain) => {
-    const fault = faultOf(chain, { ports, cleansUp, hasHairpins });
+    const fault = faultOf(chain, { ports, cleansUp, hasHairpins, isServed });
     return fault ? [{ ...fault, place: chainLabel({ ...table, chain: chain.name }), service: chain.service }] : [];
   });
 }
