@@ -9,6 +9,9 @@ interface Reached {
   selector: Pick<Selector, 'dst' | 'protocol' | 'dport'>;
 }
 
+/** portmap has a chain for each pod, and leaked ones can be thousands. The newest come last. */
+const MAX_HOST_PORT_PODS = 8;
+
 // kube-proxy's chains are thousands, and lead to a Service's endpoints only.
 const isServiceChain = ({ table }: Table, chain: string): boolean =>
   table === 'kube-proxy' || chain === 'KUBE-SERVICES';
@@ -17,7 +20,8 @@ async function walk(table: Table, chain: string, outer: Reached['selector'], see
   if (seen.has(chain) || isServiceChain(table, chain)) return [];
   seen.add(chain);
   const found: Reached[][] = [];
-  for (const rule of (await table.rules(chain)) ?? []) {
+  const rules = (await table.rules(chain)) ?? [];
+  for (const rule of chain === 'CNI-HOSTPORT-DNAT' ? rules.slice(-MAX_HOST_PORT_PODS) : rules) {
     const { dst = outer.dst, protocol = outer.protocol, dport = outer.dport } = rule.selector;
     const selector = { dst, protocol, dport };
     found.push([{ rule, selector }]);

@@ -28,6 +28,7 @@ export const disableIpv6 = defineCheck({
     'IPv6 off with no IPv6 range',
     'IPv6 off on the uplink only',
     'IPv6 off for new links, and on for the pod bridge',
+    'Plugins other than bridge and ptp, which may turn IPv6 on for their own links',
     'Pods on macvlan, ipvlan, SR-IOV or Open vSwitch',
   ],
   symptoms: [
@@ -36,7 +37,7 @@ export const disableIpv6 = defineCheck({
     'disable_ipv6',
   ],
   async run(facts) {
-    const { subnets, dataplane, bridge, bridgeName } = await facts.get(podNetwork);
+    const { subnets, dataplane, bridge, bridgeName, plugins } = await facts.get(podNetwork);
     const range = subnets.find((subnet) => familyOf(subnet) === 'ipv6');
     if (range === undefined) return skip('pods have no IPv6 range');
     const plan = await facts.ifKnown(addressPlan);
@@ -46,7 +47,9 @@ export const disableIpv6 = defineCheck({
     const live = await facts.get(liveSysctls);
     const deciding = bridge ? pathFor(bridge.name) : DEFAULT;
     const noIpv6 = (await live(DEFAULT)) === undefined && (await live(forwardingPaths.ipv4)) !== undefined;
-    if (!noIpv6 && !Number(await live(deciding))) return [];
+    // Other plugins, such as Calico's, turn IPv6 on for each link that they make.
+    const inherits = bridgeName !== undefined || plugins.includes('ptp');
+    if (!noIpv6 && !(inherits && Number(await live(deciding)))) return [];
 
     const source = plan?.source ?? 'the pod network';
     const problem = {

@@ -21,7 +21,8 @@ function node(off, network = { subnets }) {
 t.test('judges the link that holds the gateway', (t) =>
   judgeCases(t, disableIpv6, [
     ['off on the bridge', node(['cni0']), 'critical'],
-    ['off for the links of routed pods', node(['default'], { subnets, ...noBridge }), 'critical'],
+    ['off for the links of routed pods', node(['default'], { subnets, ...noBridge, plugins: ['ptp'] }), 'critical'],
+    ['the same under Calico', node(['default'], { subnets, ...noBridge, plugins: ['calico'] }), 'pass'],
     [
       'off in the kernel',
       flannelNode({ network: { subnets } }),

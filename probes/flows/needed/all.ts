@@ -73,8 +73,7 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
     const outside = throughNetfilter && around.pods.length > 0 ? [egressFlows, nodePortFlows, hostPortFlows] : [];
     const optional = await Promise.all(outside.map((list) => list(facts, around).catch(() => [])));
     const traceable = [...single.flat(), ...(await agentFlows(facts, around, single[0]).catch(() => []))].filter(
-      ({ from }) =>
-        throughNetfilter || ![...around.pods, ...around.remotePods].some((pod) => pod.address === from.address),
+      ({ from }) => throughNetfilter || !around.pods.some((pod) => pod.address === from.address),
     );
     return [...ofPods.flat(), ...traceable.map((flow) => [flow]), ...optional.flat()];
   });

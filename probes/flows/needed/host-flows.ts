@@ -5,6 +5,7 @@ import { listeners, neighbours, processes } from '../../node/basics.ts';
 import { nodePage, ownPods } from '../../node/cluster.ts';
 import { distribution } from '../../node/installation.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
+import { podNetwork } from '../../node/pods/network.ts';
 import type { End, Flow, FlowKind } from '../flow.ts';
 import { outsideAddress, type Surroundings } from '../surroundings.ts';
 
@@ -46,8 +47,10 @@ async function kubeletCallers(host: Host, facts: Facts, around: Surroundings, po
     (agent && (agent.hostNetwork ? around.node : around.pods[0]));
   if (tunnel) return [{ ...tunnel, name: 'konnectivity-agent' }];
 
+  // Only netfilter's routes tell where a remote pod's packets come in.
+  const remotePods = (await facts.get(podNetwork)).dataplane === 'netfilter' ? around.remotePods : [];
   const [elsewhere] = (await usesKonnectivity(facts))
-    ? [...around.remotePods, ...(await somePeers(around, around.peers))]
+    ? [...remotePods, ...(await somePeers(around, around.peers))]
     : [];
   if (elsewhere) return [{ ...elsewhere, name: 'konnectivity-agent on another node', observed: false }];
 
