@@ -85,6 +85,15 @@ export function intoNode(way: Way, node: NamedSite, link: Link | undefined, pack
   return { way: next, into: stopOf(node), packet: { ...carried(packet), in: link.name } };
 }
 
+/** The next hop of a lost route over VXLAN, if the fixed entry for the peer's end of the tunnel is still there. */
+async function tunnelledHop({ space }: Site, subnet: string): Promise<string[] | undefined> {
+  const end = (await space.neighbours()).find(
+    ({ address, device, states }) =>
+      states.includes('PERMANENT') && linkNamed(space, device)?.kind === 'vxlan' && contains(subnet, address),
+  );
+  return end && ['via', end.address, 'dev', end.device, 'onlink'];
+}
+
 /** Returns a fault if the route that a packet takes to another node's pod cannot be the one that is meant. */
 export async function strayFromPeer(
   way: Way,
@@ -124,11 +133,12 @@ export async function strayFromPeer(
     (back && { source: `node ${peer}`, text: `it has a route of its own to ${back.subnet}` });
   if (!meant) return undefined;
   const isDirect = beside !== undefined && node.network.tunnels.length === 0 && !home?.network?.tunnels.length;
-  const commands = { commands: [sh`ip route add ${subnet} via ${beside ?? ''}`], undo: [sh`ip route del ${subnet}`] };
+  const via = isDirect ? ['via', beside] : await tunnelledHop(node, subnet);
+  const commands = via && { commands: [sh`ip route add ${subnet} ${via}`], undo: [sh`ip route del ${subnet} ${via}`] };
   return {
     ...{ ...common, check, evidence: [{ ...evidence, text: `${dst} goes by "${evidence.text}"` }, meant] },
     summary: `Node ${node.name} has no route to the pods of node ${peer}, in ${subnet}`,
-    remedy: isDirect ? { text: `${text} Or put the route back.`, ...commands } : { text },
+    remedy: commands ? { text: `${text} Or put the route back.`, ...commands } : { text },
   };
 }
 

@@ -1,5 +1,5 @@
 // The fault behind a branch that a rule, a sysctl or a route ends.
-import { familyOf } from '../address.ts';
+import { addressOf, bitsOf, contains, familyOf, prefixOf } from '../address.ts';
 import type { Evidence, Remedy } from '../finding.ts';
 import { causeOfVerdict } from '../flows/causes.ts';
 import type { Flow } from '../flows/flow.ts';
@@ -15,9 +15,10 @@ import { sameTable } from '../packet/rule.ts';
 import { type Branch, type Decider, describe, sysctlName } from '../packet/trace/branch.ts';
 import { sh } from '../shell.ts';
 import { inPod, RECREATE } from './attachment.ts';
-import { holds, type Pod, podLabel } from './space.ts';
+import { holds, linkNamed, type Pod, podLabel } from './space.ts';
 import { type Fault, type NamedSite, placeName, type Stop, type Way } from './way.ts';
 
+const LOST_ROUTE = `Something in the pod changed its routes, or the CNI config gives none. ${RECREATE}`;
 const OWN_RULE = 'A container of the pod, or a CNI plugin, added the rule. Correct it there, and recreate the pod.';
 
 const sysctlChecks: [RegExp, string][] = [
@@ -139,6 +140,22 @@ function sysctlFault(stop: Stop, decider: Decider & { kind: 'sysctl' }): Fault {
   };
 }
 
+/** The pod's gateway is the address of its bridge, or the one neighbour that it has a route of its own to. */
+async function defaultRouteFor({ node, space }: Stop, pod: Pod, dst: string): Promise<Partial<Fault>> {
+  const family = familyOf(dst);
+  const onBridge = linkNamed(node.space, pod.veth?.master)?.addresses.map(({ cidr }) => cidr);
+  const alone = (await space.model.routes(family)).filter(
+    (it) => it.table === 'main' && prefixOf(it.dst) === bitsOf(family) && !pod.addresses.includes(addressOf(it.dst)),
+  );
+  const [gateway, other] =
+    onBridge?.filter((cidr) => pod.addresses.some((it) => familyOf(it) === family && contains(cidr, it))) ??
+    alone.map((it) => it.dst);
+  if (gateway === undefined || other !== undefined || !pod.link) return {};
+  const route = ['default', 'via', addressOf(gateway), 'dev', pod.link.name];
+  const [commands, undo] = ['add', 'del'].map((verb) => [inPod(pod, sh`ip route ${verb} ${route}`)]);
+  return { remedy: { text: `${LOST_ROUTE} Until then, the command gives it a default route.`, commands, undo } };
+}
+
 /** `tunnel` names the link whose outer packet the branch is. */
 export function verdictFault(way: Way, stop: Stop, branch: Branch, tunnel?: string): Fault {
   const { decidedBy, sent, packet } = branch;
@@ -157,6 +174,7 @@ export function verdictFault(way: Way, stop: Stop, branch: Branch, tunnel?: stri
     summary: isMissing
       ? `Pod ${label} has no route to ${packet.dst}`
       : `"${decidedBy.text}" inside pod ${label} stops its packets to ${packet.dst}`,
-    remedy: { text: `Something in the pod changed its routes, or the CNI config gives none. ${RECREATE}` },
+    remedy: { text: LOST_ROUTE },
+    refine: isMissing ? () => defaultRouteFor(stop, pod, packet.dst) : undefined,
   };
 }

@@ -24,7 +24,7 @@ await t.test('a pod that is cut off is named, and the commands bring it back', o
     ['no address', 'bridge', /lost its address 10\.244\.1\.5/],
     ['no address', 'ptp', /lost its address fd00:244:0:1::5/, { family: 'ipv6' }],
     ['its own link down', 'bridge', /own end of vetha1 is down/],
-    ['no default route', 'bridge', /default\/a1 has no route/],
+    ['no default route', 'bridge', /default\/a1 has no route/, { mended: true }],
   ];
   for (const [name, kind, summary, { mended = false, ...more } = {}] of cases) {
     const layout = await stage(kind, more);
