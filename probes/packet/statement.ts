@@ -58,7 +58,7 @@ export type Action =
   | { kind: 'accept' | 'return' | 'notrack' }
   /** `why` is for a rule whose text does not say that it drops. */
   | { kind: 'drop'; why?: string }
-  /** `with` is in iptables' words. */
+  /** `with` is in iptables' words, or `unknown`. */
   | { kind: 'reject'; with: string }
   | { kind: 'jump' | 'goto'; chain: string }
   | { kind: 'mark' | 'ctMark'; value: bigint | undefined }

@@ -125,6 +125,8 @@ function extension(body: unknown): Statement {
   const name = textIn(body, 'name');
   const why = `nft does not show the iptables extension${name ? ` ${name}` : ''}: use the output of iptables-save`;
   if (name === 'comment' || name === 'LOG') return always;
+  // Only the kind of answer is hidden.
+  if (name === 'REJECT') return () => ({ kind: 'reject', with: 'unknown' });
   return textIn(body, 'type') === 'match' ? unknown(why) : () => ({ kind: 'lost', why });
 }
 

@@ -34,7 +34,7 @@ const errnoByReject: Record<string, string> = {
 };
 
 function errnoOf({ verdict, errno, rejectWith = '', branch: { packet } }: EndedBranch): string | undefined {
-  if (verdict === 'accept' || verdict === 'unknown') return undefined;
+  if (verdict === 'accept' || verdict === 'unknown' || rejectWith === 'unknown') return undefined;
   // The error for a refused reply goes to the replier, and whoever asked just waits.
   if (packet.reply) return 'ETIMEDOUT';
   // TCP sends its SYN again where other protocols are told of a drop on their way out.
