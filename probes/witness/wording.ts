@@ -1,11 +1,6 @@
-const SHOWN = 5;
+import { shortList } from '../text.ts';
 
-/** `a, b, c, d, e and 3 more` */
-export function someOf(names: string[]): string {
-  const distinct = [...new Set(names)];
-  const rest = distinct.length - SHOWN;
-  return distinct.slice(0, SHOWN).join(', ') + (rest > 0 ? ` and ${rest} more` : '');
-}
+export const someOf = (names: string[]): string => shortList([...new Set(names)]);
 
 export const counted = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? '' : 's'}`;
 

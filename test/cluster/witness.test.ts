@@ -24,7 +24,7 @@ t.test('witnesses on the real cluster', { skip: needsCluster(), timeout: 900_000
         if (!finding) throw new Error(JSON.stringify({ findings, checks }));
         return finding;
       },
-      120,
+      60,
     );
   const calling = (...urls) => ({
     command: [

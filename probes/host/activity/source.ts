@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Absent } from '../../errors.ts';
+import { Absent, codeOf } from '../../errors.ts';
 import { CycleCache } from '../io/cache.ts';
 import type { Disk } from '../io/disk.ts';
 import { diskWithProc } from '../net/namespaces.ts';
@@ -10,6 +10,8 @@ import { type StuckSocket, stuckSocketsAt } from './syn-sent.ts';
 import { lifetimeNames, readTracked, type TrackedList } from './tracked.ts';
 
 export const SAMPLE_GAP_SECONDS = 2;
+/** How a kernel that was built without conntrack's netlink interface refuses. */
+const UNSUPPORTED = ['EINVAL', 'ENOENT', 'EOPNOTSUPP', 'ENOTSUP', 'EPROTONOSUPPORT'];
 
 /** What the kernel shows of real traffic. A `sample` above 0 is a further reading, taken two seconds after the call. */
 export interface ActivitySource {
@@ -49,7 +51,11 @@ export function activitySource(): (cycle: Cycle) => ActivitySource {
         // Asking would load the kernel's conntrack module.
         if (!((await setting('count')) > 0)) throw new Absent('this node tracks no connections');
         const lifetimes = await Promise.all(lifetimeNames.map(async (name) => [name, await setting(name)] as const));
-        return readTracked({ signal }, which === 'answered', new Map(lifetimes));
+        return readTracked({ signal }, which === 'answered', new Map(lifetimes)).catch((error: unknown) => {
+          throw UNSUPPORTED.includes(codeOf(error) ?? '')
+            ? new Absent('this kernel cannot list its conntrack entries')
+            : error;
+        });
       },
       async rulePackets(rule, sample) {
         await pause(sample);

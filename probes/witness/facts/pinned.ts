@@ -4,6 +4,7 @@ import { SAMPLE_GAP_SECONDS } from '../../host/activity/source.ts';
 import type { Tracked } from '../../host/activity/tracked.ts';
 import type { Host } from '../../host/host.ts';
 import { dnsService } from '../../node/cluster.ts';
+import { kubeletPresence } from '../../node/installation.ts';
 import { serviceRules } from '../../node/services/rules.ts';
 import type { ServicePort } from '../../node/services/set.ts';
 import { grouped } from '../wording.ts';
@@ -76,7 +77,7 @@ async function stillInUse(host: Host, which: Which, suspects: PinnedFlow[]): Pro
 
 /** UDP clients whose conntrack entry keeps sending them to a pod that has left their Service. */
 export const pinnedFlows = defineFact(async (host, facts): Promise<PinnedFlow[]> => {
-  await facts.get(serviceRules);
+  await facts.get(kubeletPresence);
   const found = await Promise.all([
     facts
       .get(unansweredEntries)

@@ -28,8 +28,11 @@ export const classOf = ({ to }: Pick<Attempt, 'to'>): string =>
   to.kind === 'peer' ? `peer ${to.remote.nodeName ?? to.remote.node ?? to.remote.subnet}` : to.kind;
 
 /** A dead server, a Service with no endpoints and NetworkPolicy are not faults of the node. A wrong MTU stops no SYN. */
-function isFault({ kind, pod }: PathCause): boolean {
-  return !['listener', 'proxy', 'network-policy', 'mtu'].includes(kind) && (kind !== 'address' || pod !== undefined);
+function isFault({ kind, check }: PathCause, { from, to }: Attempt): boolean {
+  // The link and the address of a pod that is starting or ending come and go.
+  if (['link', 'address'].includes(kind) && [from, to].some((end) => end.kind === 'pod' && !end.pod.settled))
+    return false;
+  return !['listener', 'proxy', 'network-policy', 'mtu'].includes(kind) && check !== 'path.no-pod';
 }
 
 async function isService(host: Host, facts: Facts, { address, port, protocol, to }: Attempt): Promise<boolean> {
@@ -58,7 +61,7 @@ async function traceOne(host: Host, facts: Facts, attempt: Attempt): Promise<Tra
     (it) => attemptKey(it) === attemptKey(attempt) && it.idle < Math.min(failedAgo, 3),
   );
   const faults = explanation.causes.filter(
-    (cause) => isFault(cause) && !working.some(({ server }) => server === cause.destination.address),
+    (cause) => isFault(cause, attempt) && !working.some(({ server }) => server === cause.destination.address),
   );
   return { attempt, explanation, faults };
 }
