@@ -20,7 +20,7 @@ async function servesDns(facts: Facts, address: string): Promise<boolean> {
   if (local && (await facts.get(listeners)).some((it) => it.port === 53 && bound.includes(it.address))) return true;
   if ((await (await facts.get(serviceRules)).at(address)).some(({ port }) => port === 53)) return true;
   // eBPF can redirect an address that no link or rule shows, and a metadata address cannot be tried.
-  const results = (await facts.ifKnown(clusterLookups))?.servers.find(({ server }) => server === address)?.results;
+  const results = (await facts.ifKnown(clusterLookups))?.find(({ server }) => server === address)?.results;
   return results !== undefined && (results.length === 0 || results.some(isAnswered));
 }
 

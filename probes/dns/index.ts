@@ -5,7 +5,9 @@ import { dnsmasqUpstream } from './dnsmasq-upstream.ts';
 import { lookup } from './lookup.ts';
 import { loopbackResolver } from './loopback-resolver.ts';
 import { nameserverLimit } from './nameserver-limit.ts';
+import { noNameserver } from './no-nameserver.ts';
 import { resolvConf } from './resolv-conf.ts';
+import { searchWildcard } from './search-wildcard.ts';
 
 const resolvers: Outline = {
   name: "the kubelet's resolv.conf",
@@ -20,6 +22,15 @@ const resolvers: Outline = {
 
 export const dns: Area = {
   // The last is nearly always a red herring, and must come after every other finding.
-  checks: [resolvConf, clusterAddress, dnsmasqUpstream, loopbackResolver, lookup, nameserverLimit],
+  checks: [
+    resolvConf,
+    clusterAddress,
+    dnsmasqUpstream,
+    loopbackResolver,
+    noNameserver,
+    searchWildcard,
+    lookup,
+    nameserverLimit,
+  ],
   outlines: [resolvers],
 };

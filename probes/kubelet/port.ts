@@ -2,6 +2,7 @@ import { familyOf, isAddress, isLoopback, isUnspecified, withPort } from '../add
 import { defineCheck } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
+import { isFirstPass } from '../flows/probed/origins.ts';
 import { flowsOf, tracedFlows } from '../flows/traced.ts';
 import { wayOut } from '../flows/way-out.ts';
 import type { KubeletAnswer } from '../host/net/dial.ts';
@@ -10,7 +11,8 @@ import { isRecent } from '../node/age.ts';
 import { distribution } from '../node/installation.ts';
 import { reconfigure, settingEvidence } from '../node/kubelet/reconfigure.ts';
 import { kubeletSettings } from '../node/kubelet/settings.ts';
-import { kubeletListener, selfProbe } from './facts/endpoint.ts';
+import { hasFailed, kubeletListener, selfProbes } from './facts/endpoint.ts';
+import { peerProbes } from './facts/peer-probes.ts';
 
 const CALLERS = 'kubectl exec, logs and port-forward, and metrics-server,';
 const REFUSED = `${CALLERS} fail with 'connection refused'`;
@@ -64,14 +66,15 @@ async function wrongAddress(facts: Facts, bound: string): Promise<Problem> {
   };
 }
 
-function noAnswer(port: number, { connectSeconds, failure }: KubeletAnswer, probe: Evidence): Problem {
+function noAnswer(port: number, { connectSeconds, failure }: KubeletAnswer, probe: Evidence, always: boolean): Problem {
   const connected = connectSeconds !== undefined;
   return {
     subject: 'kubelet answer',
     severity: 'warning',
-    summary: connected
-      ? `What listens on port ${port} takes connections but does not answer HTTPS`
-      : `Port ${port} is open, but takes no connection even from this node`,
+    summary:
+      (connected
+        ? `What listens on port ${port} takes connections but does not answer HTTPS`
+        : `Port ${port} is open, but takes no connection even from this node`) + (always ? '' : ', some of the time'),
     impact: [`${CALLERS} ${failure === 'timeout' ? 'time out' : 'fail'}`],
     evidence: [probe],
     remedy: {
@@ -80,7 +83,6 @@ function noAnswer(port: number, { connectSeconds, failure }: KubeletAnswer, prob
         'Stop another program; restart a kubelet that hangs.',
     },
     explainedBy: connected ? [] : [{ check: 'firewall.blocked-flow' }, { check: 'conntrack.table-full' }],
-    probed: true,
   };
 }
 
@@ -92,10 +94,15 @@ async function wayIn(facts: Facts): Promise<{ blocked: boolean; text: string }> 
     return { blocked: true, text: "this node stops the control plane's packets on their way in: see the findings" };
   }
   const clear = statuses.length > 0 && statuses.every((status) => status === 'passes');
-  const text = clear
-    ? 'nothing on this node blocks it; if calls to it time out, look at security groups and firewalls outside the node'
-    : "the control plane's way in could not be traced";
-  return { blocked: false, text };
+  if (!clear) return { blocked: false, text: "the control plane's way in could not be traced" };
+  // Nodes mostly share their security groups, so what closes another's port is likely to close this one's.
+  const peer = (await facts.ifKnown(peerProbes))?.find(
+    ({ failure, confirmed }) => failure === 'timeout' && confirmed?.current,
+  );
+  const hint = peer
+    ? `; calls to that of ${peer.name} time out, so look at security groups and firewalls outside the nodes`
+    : '';
+  return { blocked: false, text: `nothing on this node blocks it${hint}` };
 }
 
 export const port = defineCheck({
@@ -104,7 +111,7 @@ export const port = defineCheck({
   about:
     'When `kubectl exec` or `logs` cannot reach port 10250, there are four possibilities. This check reports two: ' +
     'nothing listens, or the kubelet is bound to another address than the one it advertises. A firewall on the node ' +
-    "is reported by `firewall.blocked-flow`. With none of these, this check's reason says that the block lies outside.",
+    'is reported by `firewall.blocked-flow`. With none of these, the block lies outside: in a security group, or a firewall on the way. A kubelet that hangs, even every other time, is a warning.',
   quietOn: [
     'A custom port',
     'An answer of 401, 403 or 404, which proves that the kubelet is reachable',
@@ -125,14 +132,19 @@ export const port = defineCheck({
   async run(facts) {
     const { port, addresses } = await facts.get(kubeletListener);
     if (addresses.length === 0) return [await nothingListens(facts, port)];
-    const [answer, target, way] = await Promise.all([facts.get(selfProbe), facts.get(advertisedAddress), wayIn(facts)]);
+    const [answers, target, way] = await Promise.all([
+      facts.get(selfProbes),
+      facts.get(advertisedAddress),
+      wayIn(facts),
+    ]);
     const { tunnel } = await facts.get(distribution);
     const bound = addresses.map((address) => withPort(address, port)).join(' and ');
     const viaTunnel = tunnel && addresses.some((address) => isAddress(address) && isLoopback(address));
     if (!viaTunnel && !addresses.some((it) => reaches(it, target?.address))) return [await wrongAddress(facts, bound)];
 
-    // That handshake is kubelet.pending-certificate's to report.
-    if (answer?.failure === undefined || answer.failure === 'tls: internal error') {
+    const failed = answers.filter(hasFailed);
+    const [answer] = failed;
+    if (answer?.failure === undefined) {
       return { passed: `the kubelet listens on ${bound}; ${way.text}` };
     }
     if (answer.connectSeconds === undefined) {
@@ -145,6 +157,9 @@ export const port = defineCheck({
         };
       }
     }
-    return [noAnswer(port, answer, { source: `GET https://${withPort(answer.address, port)}/`, text: answer.failure })];
+    const always = failed.length === answers.length;
+    const text = always ? answer.failure : `${answer.failure} in ${failed.length} of ${answers.length} requests`;
+    const probe = { source: `GET https://${withPort(answer.address, port)}/`, text };
+    return [{ ...noAnswer(port, answer, probe, always), probed: !(await facts.get(isFirstPass)) }];
   },
 });

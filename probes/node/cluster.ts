@@ -1,13 +1,11 @@
-import { createHash } from 'node:crypto';
 import { Absent } from '../errors.ts';
 import { defineFact, type Fact } from '../facts.ts';
 import type { ApiEndpointSlice, ApiNode, ApiService } from '../host/api/objects.ts';
+import { followers } from '../host/api/peers.ts';
 import type { Host } from '../host/host.ts';
 import { identity } from './basics.ts';
 import { kubeletPresence } from './installation.ts';
 import { kubeletSettings } from './kubelet/settings.ts';
-
-const PEERS = 3;
 
 /** The name that the kubelet registers, as far as the node itself can tell. */
 export const nodeName = defineFact(async (_, facts) => {
@@ -55,19 +53,16 @@ export const dnsService = defineApiFact(async (host) => {
 /** Up to an hour old. Confirm with `host.apiNode` before blaming anything on one of these nodes. */
 export const nodePage = defineApiFact((host, name) => host.apiNodePage(name));
 
-const ringPosition = (name: string): string => createHash('sha256').update(name).digest('hex');
-
-/** The nodes that follow `name` on a ring of hashed names, so that every node is the peer of some others. */
+/** The nodes that follow `name` on the ring, out of one page. */
 export function choosePeers(name: string, nodes: ApiNode[]): ApiNode[] {
-  const own = ringPosition(name);
-  const ring = nodes
-    .filter((node) => node.name !== name && node.internalIps.length > 0)
-    .map((node) => ({ node, position: ringPosition(node.name) }))
-    .sort((a, b) => (a.position < b.position ? -1 : 1));
-  const after = ring.filter(({ position }) => position > own);
-  return [...after, ...ring.slice(0, ring.length - after.length)].slice(0, PEERS).map(({ node }) => node);
+  const named = new Map(nodes.filter(({ internalIps }) => internalIps.length > 0).map((node) => [node.name, node]));
+  return followers(name, [...named.keys()]).flatMap((it) => named.get(it) ?? []);
 }
 
-export const peers = defineFact(async (_, facts) =>
-  choosePeers(await facts.get(nodeName), (await facts.get(nodePage)).nodes),
-);
+const ringPeers = defineApiFact((host, name) => host.apiPeers(name));
+
+/** The few nodes that this one probes. An older snapshot holds only a page of nodes to choose from. */
+export const peers = defineFact(async (_, facts) => {
+  const ring = (await facts.ifKnown(ringPeers))?.filter(({ internalIps }) => internalIps.length > 0);
+  return ring ?? choosePeers(await facts.get(nodeName), (await facts.get(nodePage)).nodes);
+});

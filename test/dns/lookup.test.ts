@@ -1,68 +1,120 @@
 import t from 'tap';
 import { lookup } from '../../probes/dns/lookup.ts';
 import { Absent } from '../../probes/errors.ts';
-import { judge } from '../lab/host.ts';
+import { judge, scratch, writeTree } from '../lab/host.ts';
 import { eventually, needsRoot } from '../lab/namespace.ts';
-import { stageNode } from '../lab/node.ts';
-import { configWith, evidenceOf, judgeNode, verdict } from '../sysctl/verdict.ts';
+import { dial } from '../lab/node.ts';
+import { configWith, judgeNode, verdict } from '../sysctl/verdict.ts';
+import { denyByPolicy, filter, lines, stageProbed } from '../traffic/lab.ts';
 import { dnsmasq, NAME, zones } from './dnsmasq.ts';
 
-async function cycles(t, ...rounds) {
-  const memory = new Map();
-  let result;
-  for (const lookUp of rounds) result = await judgeNode(t, lookup, { host: { lookUp }, memory });
-  return result;
-}
+const skip = needsRoot('iptables', 'nft', 'dnsmasq');
+const ONLY = 'dns.lookup';
+t.setTimeout(300_000);
+t.jobs = 3;
 
-t.test('is a warning only when every lookup fails and once worked', async (t) => {
-  const [good, some, none] = [
-    ['answered', 'answered'],
-    ['answered', 'timeout'],
-    ['timeout', 'unreachable'],
-  ];
+const answer = (result, seconds = 0.001) => ({ result, seconds });
+
+t.test('judges what is repeated, and not a hiccup', async (t) => {
   const cases = [
-    ['all answered', [good], 'pass'],
-    ['some fail', [good, some], 'info'],
-    ['none ever worked', [none, none], 'info'],
-    ['all fail, and once worked', [good, none, none], 'warning'],
-    ['they work again', [good, none, good], 'pass'],
-    ['an address that may not be dialled', [() => Promise.reject(new Absent('metadata'))], 'skipped'],
+    ['all answered', () => answer('answered'), 'pass'],
+    ['the first round fails', ({ attempt }) => answer(attempt < 12 ? 'server failure' : 'answered'), 'pass'],
+    ['the first round is late', ({ attempt }) => answer('answered', attempt < 12 ? 1 : 0.001), 'pass'],
+    ['one in twenty is lost', ({ attempt }) => answer(attempt % 20 ? 'answered' : 'timeout'), 'pass'],
+    ['one in three is lost', ({ attempt }) => answer(attempt % 3 ? 'answered' : 'timeout'), 'warning'],
+    ['all are late', () => answer('answered', 0.9), 'warning'],
+    ['the zone is unknown', () => answer('no such name'), 'warning'],
+    ['silence where no Service is known', () => answer('timeout'), 'info'],
+    ['an address that may not be dialled', () => Promise.reject(new Absent('metadata')), 'skipped'],
   ];
-  for (const [name, rounds, expected] of cases) t.equal(verdict(await cycles(t, ...rounds)), expected, name);
-  t.match((await cycles(t, ['no such name'])).problems, [{ probed: true, remedy: { text: /clusterDomain/ } }]);
+  const clock = { now: 3_600_000, bootedAt: 0 };
+  for (const [name, askDns, expected] of cases)
+    t.equal(verdict(await judge(t, lookup, { files: configWith(''), host: { askDns, clock } })), expected, name);
 });
 
-t.test('asks only the cluster DNS, for a name inside the cluster, and only on a node', async (t) => {
-  const asked = [];
-  const host = { lookUp: (server, name) => asked.push([server, name]) && ['answered'] };
+t.test('asks only the cluster DNS, only on a node, and for no outside name that is not listed', async (t) => {
+  const asked = new Set();
+  const host = { askDns: ({ address }, name) => asked.add(`${address} ${name}`) && answer('answered') };
   await judge(t, lookup, { host });
   await judgeNode(t, lookup, { host, files: configWith('clusterDomain: ""') });
   await judgeNode(t, lookup, { host, files: configWith('clusterDomain: k8s.lan.') });
-  t.same(asked, [['10.96.0.10', 'kubernetes.default.svc.k8s.lan.']]);
+  t.same([...asked], ['10.96.0.10 kubernetes.default.svc.k8s.lan.']);
 });
 
-t.test('real lookups through a Service', { skip: needsRoot('iptables', 'dnsmasq') }, async (t) => {
-  const lab = await stageNode(t);
-  const findings = async () => (await lab.check('--only', 'dns.lookup')).findings;
-  // The pod's echo server holds port 53.
-  await dnsmasq(lab.peerPod, lab.ip.peerPod, 5353, zones.cluster);
-  await lab.peerPod.sh('iptables -t nat -A PREROUTING -p udp --dport 53 -j REDIRECT --to-ports 5353');
-  t.ok(await eventually('every lookup to be answered', async () => (await findings()).length === 0));
+const query = (lab, address) => dial(lab.secondPod, address, 53, { protocol: 'udp', wait: 500 });
+/** The pod's echo server holds port 53. */
+const redirect = (space, port) =>
+  space.sh(`iptables -t nat -I PREROUTING -p udp --dport 53 -j REDIRECT --to-ports ${port}`);
 
-  await lab.peer.sh('iptables -A FORWARD -j DROP');
-  const [remote] = await findings();
-  t.match(
-    remote,
-    { severity: 'info', summary: `at the DNS pod ${lab.ip.peerPod}` },
-    "another node's fault names that end",
+for (const probePod of [true, false]) {
+  t.test(
+    `names the endpoint, and the server or the way, ${probePod ? 'with' : 'without'} a probe pod`,
+    { skip },
+    async (t) => {
+      const lab = await stageProbed(t, { probePod, dns: ['peerPod', 'secondPod'] });
+      const pod = `the DNS pod ${lab.ip.peerPod}`;
+      const finds = async (summary) => {
+        const { findings } = await lab.look(ONLY);
+        t.match(findings, [{ severity: 'warning', summary }]);
+        t.notMatch(findings[0]?.summary, lab.ip.secondPod, 'the healthy endpoint is not named');
+      };
+      t.match(await lab.look(ONLY), { status: 'ok', findings: { length: 0 } });
+
+      await filter(lab.peerPod, 'inet', 'input', ['udp dport 53 drop']);
+      t.equal(await query(lab, lab.ip.peerPod), 'timeout');
+      await finds(`${pod} answers no lookup (the server, not the way to it)`);
+      await filter(lab.peerPod, 'inet', 'input', ['udp dport 53 numgen inc mod 10 < 3 drop']);
+      await finds(new RegExp(`${pod} fails about [2-4]0% of lookups \\(the server`));
+      await filter(lab.peerPod, 'inet', 'input', []);
+
+      await lab.between(`ip daddr ${lab.ip.peerPod} numgen inc mod 10 < 3 drop`);
+      await finds(new RegExp(`${pod} fails about [1-5]0% of lookups \\(the way to it`));
+      await lab.between();
+
+      lab.peerPod.start([process.execPath, 'test/dns/slow-server.js', lab.ip.peerPod, '5353', '900']);
+      await eventually('the slow server', () => lab.peerPod.sh('ss -Huln sport 5353'));
+      await redirect(lab.peerPod, 5353);
+      await finds(new RegExp(`are slow: ${pod} takes about \\d00 ms to answer \\(the server`));
+    },
   );
-  t.same(evidenceOf(remote), [
-    `${NAME}. at ${lab.ip.dnsService}: 6 timeout`,
-    `the DNS pod ${lab.ip.peerPod}: 1 timeout`,
-    'this node: no rule or route stops the probe or its answer',
-  ]);
+}
 
-  await lab.peer.sh('iptables -D FORWARD 1');
-  await lab.node.sh('iptables -I OUTPUT -p udp --dport 53 -j DROP');
-  t.match(evidenceOf((await findings())[0]).at(-1), /OUTPUT.*--dport 53 -j DROP/, "this node's own rule is named");
+t.test('an outside name, and a rule on this node', { skip }, async (t) => {
+  const lab = await stageProbed(t);
+  await dnsmasq(lab.peerPod, lab.ip.peerPod, 5353, [...zones.cluster, '--host-record=a.example,192.0.2.1']);
+  await redirect(lab.peerPod, 5353);
+  const config = `${writeTree(scratch(t), { 'config.yaml': 'lookups: [a.example, b.example]\n' })}/config.yaml`;
+  t.match((await lab.look(ONLY, '--config', config)).findings, {
+    length: 1,
+    0: { subject: 'name b.example.', severity: 'warning', remedy: { text: /forward to/ } },
+  });
+
+  await lab.node.sh('iptables -I FORWARD -p udp --dport 53 -j DROP');
+  const [cause, effect] = (await lab.look(`${ONLY},firewall`)).findings;
+  t.match(effect, { check: ONLY, severity: 'warning', causedBy: cause.id });
+  t.match(lines(effect), /--dport 53 -j DROP/, `the rule that stops ${NAME} is named`);
+});
+
+t.test("policy and another node's fault are no warning here", { skip }, async (t) => {
+  const lab = await stageProbed(t, { probePod: false, dns: ['peerPod', 'secondPod'] });
+  await lab.peer.sh('iptables -A FORWARD -j DROP');
+  t.match(
+    await lab.look(ONLY),
+    { status: 'ok', findings: [{ summary: lab.ip.peerPod }] },
+    'a peer that forwards nothing',
+  );
+  await lab.peer.sh('iptables -F FORWARD; ip link set eth0 down');
+  t.match(await lab.look(ONLY), { status: 'ok', findings: [{ summary: lab.ip.peerPod }] }, 'a peer that is down');
+});
+
+t.test('NetworkPolicy admits only pods to the DNS pods', { skip }, async (t) => {
+  const lab = await stageProbed(t, { probePod: false });
+  await lab.peer.sh('sysctl -qw net.ipv4.icmp_ratelimit=1000');
+  await denyByPolicy(lab.node);
+  await denyByPolicy(lab.peer, `! -s ${lab.ip.clusterCidr} -d ${lab.ip.peerPod}`);
+  t.equal(await dial(lab.secondPod, lab.ip.dnsService, 53, { protocol: 'udp' }), 'ok');
+  t.match(await lab.look(`${ONLY},traffic`), {
+    status: 'ok',
+    findings: [{ severity: 'info', summary: /proves nothing.*NetworkPolicy/ }],
+  });
 });

@@ -1,18 +1,46 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
 import { parse } from 'yaml';
+import { tracedFlows } from '../../probes/flows/traced.ts';
+import { peerProbes } from '../../probes/kubelet/facts/peer-probes.ts';
 import { port } from '../../probes/kubelet/port.ts';
 import { running } from '../lab/host.ts';
 import { needsRoot } from '../lab/namespace.ts';
 import { dial, listen, stageNode } from '../lab/node.ts';
 import { runRemedy } from '../sysctl/remedies.ts';
-import { configWith, judgeCases, KUBELET_CONFIG } from '../sysctl/verdict.ts';
+import { configWith, judgeCases, judgeNode, KUBELET_CONFIG } from '../sysctl/verdict.ts';
 import { inDays, serveKubelet } from './certificates.ts';
 
 function bound(address, { nodeIp = '10.0.0.5', at = 10250, answer = { status: 401 }, files, ...host } = {}) {
   const listeners = address ? [{ protocol: 'tcp', address, port: at }] : [];
   return { files, settings: { nodeIp }, host: { ...inDays(0), listeners, askKubelet: answer, ...host } };
 }
+
+const hanging =
+  (hangs) =>
+  (_address, _port, attempt = 0) => ({
+    connectSeconds: 0.1,
+    ...(hangs(attempt) ? { failure: 'timeout' } : { status: 404 }),
+  });
+
+t.test('an agent that has just started tells at once, and a running one waits to see it last', async (t) => {
+  const node = { ...bound('*', { answer: hanging(() => true) }), memory: new Map() };
+  t.match((await judgeNode(t, port, node)).problems, [{ probed: false }]);
+  t.match((await judgeNode(t, port, node)).problems, [{ probed: true }]);
+});
+
+t.test('speaks of security groups only when a call to another kubelet times out', async (t) => {
+  const reason = async (failure) => {
+    const given = [
+      [tracedFlows, { results: [{ flow: { kind: 'kubelet' }, status: 'passes' }] }],
+      [peerProbes, [{ name: 'n2', failure, confirmed: { current: true } }]],
+    ];
+    return (await judgeNode(t, port, { ...bound('*'), given })).passed;
+  };
+  t.match(await reason(undefined), /nothing on this node blocks it$/);
+  t.match(await reason('ECONNREFUSED'), /nothing on this node blocks it$/);
+  t.match(await reason('timeout'), /n2 time out, so look at security groups/);
+});
 
 t.test('judges the listener and its answer', (t) =>
   judgeCases(t, port, [
@@ -28,6 +56,8 @@ t.test('judges the listener and its answer', (t) =>
     ['another interface', bound('192.168.0.5'), 'critical'],
     ['the other family', bound('0.0.0.0', { nodeIp: 'fd00::5' }), 'critical'],
     ['it hangs', bound('*', { answer: { connectSeconds: 0.1, failure: 'timeout' } }), 'warning'],
+    ['it hangs every other time', bound('*', { answer: hanging((attempt) => attempt % 2 === 1) }), 'warning'],
+    ['it hung once', bound('*', { answer: hanging((attempt) => attempt === 0) }), 'pass'],
     ['every address', bound('*'), 'pass'],
     ["the node's address", bound('10.0.0.5'), 'pass'],
     ['a custom port', bound('*', { at: 12250, files: configWith('port: 12250') }), 'pass'],

@@ -113,7 +113,7 @@ export function peerSource(client: ApiClient): (cycle: Cycle) => PeerSource {
         const renewal = async (): Promise<string | undefined> => (await get(path, lease)).spec.renewTime;
         const [first, waited] = [await renewal(), stopwatch()];
         while (waited() < HEARTBEAT_SECONDS) {
-          await sleep(1000, undefined, { signal });
+          await sleep(500, undefined, { signal });
           if ((await renewal()) !== first) return true;
         }
         return false;

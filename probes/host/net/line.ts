@@ -56,7 +56,9 @@ function ownLine({ address, port, protocol }: LineEnd, signal: AbortSignal): Lin
   if (protocol === 'tcp') {
     const socket = connect({ host: address, port, signal });
     return {
-      connect: async () => void (await once(socket, 'connect')),
+      async connect() {
+        await once(socket, 'connect');
+      },
       send: (data) => sent((done) => socket.write(data, done)),
       receive: reader(socket, 'data', signal),
     };

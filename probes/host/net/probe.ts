@@ -132,7 +132,7 @@ export function probeSource(cycle: AbortSignal, allow: (aim: Aim) => Promise<str
     use: (line: Line, wait: Wait) => Promise<T>,
   ): Promise<T> {
     const netns = await allow(aim);
-    if (aim.attempt) await sleep(aim.attempt * SPACING_MS);
+    if (aim.attempt) await sleep((aim.attempt % 30) * SPACING_MS);
     return patiently(CONNECT_SECONDS, cycle, async (wait) =>
       use(await openLine({ ...aim, protocol }, netns, wait.signal), wait),
     );

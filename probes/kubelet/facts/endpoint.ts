@@ -1,4 +1,5 @@
 import { defineFact } from '../../facts.ts';
+import { isFirstPass } from '../../flows/probed/origins.ts';
 import type { KubeletAnswer } from '../../host/net/dial.ts';
 import { listeners } from '../../node/basics.ts';
 import { ownNode } from '../../node/cluster.ts';
@@ -18,11 +19,31 @@ export const kubeletListener = defineFact(async (host, facts) => {
 
 const loopbackOf: Record<string, string> = { '*': '127.0.0.1', '0.0.0.0': '127.0.0.1', '::': '::1' };
 
-/** A request to this node's own kubelet, if it listens. It goes over loopback, so it proves nothing of other callers. */
-export const selfProbe = defineFact(async (host, facts): Promise<(KubeletAnswer & { address: string }) | undefined> => {
+/** Two show a kubelet that hangs every other time. A first pass, which must tell by itself, sends more. */
+const REQUESTS = { usual: 2, first: 4, repeats: 6 };
+
+/** That handshake is kubelet.pending-certificate's to report. */
+export const hasFailed = ({ failure }: KubeletAnswer): boolean =>
+  failure !== undefined && failure !== 'tls: internal error';
+
+/** Requests to this node's own kubelet, if it listens: the second round, if one of the first failed. They go over loopback. */
+export const selfProbes = defineFact(async (host, facts): Promise<(KubeletAnswer & { address: string })[]> => {
   const { port, addresses } = await facts.get(kubeletListener);
   const [bound] = addresses;
-  if (bound === undefined) return undefined;
+  if (bound === undefined) return [];
   const address = loopbackOf[bound] ?? bound;
-  return { address, ...(await host.askKubelet(address, port)) };
+  const ask = async (attempt: number): Promise<KubeletAnswer & { address: string }> => ({
+    address,
+    ...(await host.askKubelet(address, port, attempt || undefined)),
+  });
+  const round = (count: number, start: number): Promise<(KubeletAnswer & { address: string })[]> =>
+    Promise.all(Array.from({ length: count }, (_, n) => ask(start + n)));
+  const first = await round((await facts.get(isFirstPass)) ? REQUESTS.first : REQUESTS.usual, 0);
+  return first.some(hasFailed) ? round(REQUESTS.repeats, first.length) : first;
+});
+
+/** The one of them that got furthest. It proves nothing of other callers. */
+export const selfProbe = defineFact(async (_, facts) => {
+  const answers = await facts.get(selfProbes);
+  return answers.find((answer) => !hasFailed(answer)) ?? answers[0];
 });

@@ -1,0 +1,102 @@
+import { withPort } from '../address.ts';
+import { defineFact, type Facts } from '../facts.ts';
+import type { Cause, Evidence, Problem } from '../finding.ts';
+import { isFirstPass } from '../flows/probed/origins.ts';
+import { type Probe, probeEvidence, sourceOf } from '../flows/probed/probe.ts';
+import { isRecent } from '../node/age.ts';
+import { nodeName } from '../node/cluster.ts';
+import type { PathNode, Source } from './connection.ts';
+import { explainConnection } from './explain.ts';
+
+const here = defineFact(async (host, facts): Promise<PathNode> => ({ name: await facts.get(nodeName), host, facts }));
+
+/** The checks whose findings can stop any packet of a pod. */
+const usualCauses = [
+  'firewall.blocked-flow',
+  'route.blocked-flow',
+  'sysctl.ip-forward',
+  'sysctl.rp-filter',
+  'conntrack.table-full',
+  'conntrack.neighbour-table',
+];
+
+/** What a probe has shown, before anything is known of why. */
+export interface Symptom extends Pick<Problem, 'subject' | 'summary' | 'impact'> {
+  /** The one whose way is followed. */
+  failing: Probe;
+  /** All that bear on it, whether they fail or work. */
+  probes: Probe[];
+  /** Where to look, if this node shows no cause. */
+  advice: string;
+  /** It is not this node's matter, or may be no fault at all. */
+  quiet?: boolean;
+  more?: Evidence[];
+  /** Other checks whose findings could explain it, the likeliest first. */
+  suspects: string[];
+}
+
+interface Lead {
+  causes: (Cause & { evidence: Evidence[] })[];
+  ruledOut: Evidence;
+  command: string;
+}
+
+async function follow(facts: Facts, sent: Probe): Promise<Lead> {
+  const { from, address, port, protocol, traced } = sent;
+  const node = await facts.get(here);
+  const source: Source =
+    from.kind === 'pod'
+      ? { kind: 'pod', address: sourceOf(sent) ?? '', name: from.name, netns: from.netns, node: node.name }
+      : { kind: 'node', node: node.name };
+  const to = { address, port, service: sent.service !== undefined };
+  const { causes, clear, unseen } = await explainConnection([node], { from: source, to, protocol });
+  const ofPath = causes.map(({ check, subject, place, summary, evidence }) => ({
+    check,
+    subject,
+    evidence: [{ source: place, text: summary }, ...evidence],
+  }));
+  const ofFlow = (traced?.failures ?? []).map(({ cause: { subject, source, text } }) => ({
+    check: 'firewall.blocked-flow',
+    subject,
+    evidence: [{ source, text }],
+  }));
+  const beyond = unseen.length > 0 ? `. Not seen: ${unseen.join('; ')}` : '';
+  return {
+    causes: ofPath.length > 0 ? ofPath : ofFlow,
+    ruledOut:
+      clear || traced?.status === 'passes'
+        ? { source: 'ruled out', text: `no rule, route or sysctl of this node stops the probe or its answer${beyond}` }
+        : { source: 'this node', text: `the probe could not be traced${beyond}` },
+    command: `nodenet why ${from.kind === 'pod' ? `pod/${from.name}` : `node/${node.name}`} ${withPort(address, port)} --proto ${protocol}`,
+  };
+}
+
+/** Adds the cause where this node shows one. Without it the problem still stands, and says what was ruled out. */
+export async function problemOf(facts: Facts, symptom: Symptom): Promise<Problem> {
+  const { subject, summary, impact, failing, probes, advice, quiet, more = [], suspects } = symptom;
+  const [{ causes, ruledOut, command }, starting, first] = await Promise.all([
+    follow(facts, failing),
+    isRecent(facts),
+    facts.get(isFirstPass),
+  ]);
+  const [cause] = causes;
+  return {
+    subject,
+    severity: quiet || starting ? 'info' : 'warning',
+    summary: starting ? `${summary}, as the node has just booted` : summary,
+    impact,
+    evidence: [...probes.map(probeEvidence), ...more, ...(cause?.evidence ?? [ruledOut])],
+    remedy: {
+      text:
+        cause && !quiet
+          ? `Change what the last lines of the evidence name. \`${command}\` shows the whole way.`
+          : advice,
+    },
+    explainedBy: [
+      ...causes.map((it) => ({ check: it.check, subject: it.subject })),
+      ...[...causes.map(({ check }) => check), ...suspects, ...usualCauses].map((check) => ({ check })),
+    ],
+    // It has been repeated within the pass. An agent that is already running can afford to see it last as well.
+    probed: !first,
+  };
+}
