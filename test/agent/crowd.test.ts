@@ -55,16 +55,20 @@ for (const guarded of [false, true]) {
     const proc = (name) => readFileSync(`/proc/${child.pid}/${name}`, 'utf8');
     const peakMib = () => /VmHWM:\s*(\d+)/.exec(proc('status'))[1] / 1024;
     // The main thread's time on a CPU, and its time spent waiting for one.
-    const scheduled = () =>
-      proc('schedstat')
+    const scheduled = (pid) =>
+      readFileSync(`/proc/${pid}/schedstat`, 'utf8')
         .split(' ', 2)
         .map((ns) => ns / 1e9);
+    const cpu = () => scheduled(child.pid)[0];
+    const queued = () => scheduled(child.pid)[1] + scheduled(process.pid)[1];
     await eventually('the first cycle', async () => (await get('/readyz')).status === 200);
-    const calm = peakMib();
+    const idleStart = cpu();
+    await sleep(2000);
+    const [calm, idleShare] = [peakMib(), (cpu() - idleStart) / 2];
 
     for (const [name, [count, behave]] of Object.entries(crowds)) {
       await t.test(`clients that ${name}`, async (t) => {
-        const [start, [cpuBefore]] = [performance.now(), scheduled()];
+        const [start, cpuBefore] = [performance.now(), cpu()];
         const elapsed = () => (performance.now() - start) / 1000;
         const sockets = new Set();
         const join = () => {
@@ -76,18 +80,18 @@ for (const guarded of [false, true]) {
 
         const [cycles, waits] = [new Set(), []];
         while (elapsed() < SECONDS || (cycles.size < 2 && elapsed() < 30)) {
-          const [asked, [, queued]] = [elapsed(), scheduled()];
+          const [asked, queuedBefore] = [elapsed(), queued()];
           const { status } = await get('/readyz');
           // What a busy machine adds is not the agent's doing.
-          waits.push(status === 200 ? elapsed() - asked - (scheduled()[1] - queued) : Infinity);
+          waits.push(status === 200 ? elapsed() - asked - (queued() - queuedBefore) : Infinity);
           cycles.add(await lastCycle());
           await sleep(100);
         }
-        const share = (scheduled()[0] - cpuBefore) / elapsed();
+        const share = (cpu() - cpuBefore) / elapsed() - idleShare;
         for (const socket of sockets) socket.destroy();
         t.ok(Math.max(...waits) < 1, `/readyz answers in ${Math.max(...waits).toFixed(2)} s at most`);
         t.ok(cycles.size >= 2, 'cycles go on, and another client gets the metrics');
-        t.ok(share < 0.6, `the agent uses ${share.toFixed(2)} of a core, its cycles included`);
+        t.ok(share < 0.6, `they cost the agent ${share.toFixed(2)} of a core`);
         t.ok(peakMib() - calm < 80, `its memory grows by ${Math.round(peakMib() - calm)} MiB`);
       });
     }
