@@ -50,7 +50,12 @@ const flagsTable = () =>
   );
 
 async function sampleOutput() {
-  const args = ['check', '--from', 'examples/firewall-reject.json.gz'];
+  const args = [
+    'why',
+    'pod/web',
+    'svc/search',
+    ...['node1', 'node2'].flatMap((it) => ['--from', `examples/shop-${it}.json.gz`]),
+  ];
   return `\`\`\`console\n$ nodenet ${args.join(' ')}\n${(await nodenet(args)).stdout}\n\`\`\``;
 }
 
