@@ -11,6 +11,7 @@ import {
 import { TIMEOUT } from './follow.ts';
 import { isDecided, judgedFlows } from './judged.ts';
 import { type NeededFlows, neededFlows } from './needed/all.ts';
+import { overruledByProbes } from './probed/overrule.ts';
 import { type RemediedBlockage, unblock } from './remedy/unblock.ts';
 
 export interface TracedFlows extends Omit<NeededFlows, 'flows'> {
@@ -51,18 +52,25 @@ function carriedFailures(
 
 /** Every flow that the node must carry, walked through its rules and routes. `Absent` on a machine that is not a node. */
 export const tracedFlows = defineFact(async (_, facts): Promise<TracedFlows> => {
-  const [{ limits, gaps }, { ground, judgements }] = await Promise.all([
+  const [{ limits, gaps }, { ground, judgements: judged }] = await Promise.all([
     facts.get(neededFlows),
     facts.get(judgedFlows),
   ]);
+  const judgements = await overruledByProbes(facts, judged);
+  const subjectsOf = (all: Judgement[]): string[] => all.flatMap((it) => it.failures.map(({ cause }) => cause.subject));
+  // The search for remedies traces the model again, and so meets these causes again.
+  const believed = new Set(subjectsOf(judgements));
+  const disproved = new Set(subjectsOf(judged).filter((subject) => !believed.has(subject)));
   // A cause is described by its first failure, which should be one that matters.
   const vitalFirst = judgements.toSorted((a, b) => Number(isOptional(a.flow)) - Number(isOptional(b.flow)));
   const unblocked = await unblock(ground, vitalFirst.filter(isDecided));
   const fixed = (judgement: Judgement): Judgement => unblocked.finally.get(judgement.flow) ?? judgement;
-  const blockages = unblocked.blockages.map((it) => ({
-    ...it,
-    failures: [...it.failures, ...carriedFailures(it, judgements, fixed)],
-  }));
+  const blockages = unblocked.blockages
+    .filter(({ cause }) => !disproved.has(cause.subject))
+    .map((it) => ({
+      ...it,
+      failures: [...it.failures, ...carriedFailures(it, judgements, fixed)],
+    }));
   const failures = blockages.flatMap((it) => it.failures);
   const results = judgements.map((judgement): FlowResult => {
     const { flow, status } = judgement;

@@ -216,7 +216,10 @@ await t.test('rules of every kind', onKernel(), async (t) => {
         await expectQuiet(t, lab, 'are not needed unless listed');
         t.match(await expectMended(t, lab, { broken: {}, more }), [
           { impact: [/^10.77.0.12 → 10.77.0.11:9100\/tcp .*node-exporter/] },
-          { impact: [/^pod → 10.77.0.1:514\/udp .*syslog/, /^pod → 10.244.2.5:7946\/udp .*gossip/] },
+          {
+            impact: [/^pod → 10.77.0.1:514\/udp .*syslog/, /^pod → 10.244.2.5:7946\/udp .*gossip/],
+            remedy: { text: /- 7946\/udp from 10.244.0.0\/16 to 10.244.0.0\/16/ },
+          },
         ]);
       },
     );

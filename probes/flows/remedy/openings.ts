@@ -50,7 +50,9 @@ export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
   if (outside) return [outside];
 
   // Kubernetes promises that any pod reaches any other. Only NetworkPolicy may limit that.
-  if (podRange(src) !== undefined && podRange(dst) !== undefined) return [{ src: podRange(src), dst: podRange(dst) }];
+  // One connection that someone has asked about gets no more than its own port.
+  if (flow.kind !== 'own' && podRange(src) !== undefined && podRange(dst) !== undefined)
+    return [{ src: podRange(src), dst: podRange(dst) }];
 
   const port = flow.kind === 'probe' ? undefined : leg === 'request' ? dport : sport;
   const match =
