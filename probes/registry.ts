@@ -11,9 +11,10 @@ import { route } from './route/index.ts';
 import { sysctl } from './sysctl/index.ts';
 import { witness } from './witness/index.ts';
 import { pod } from './pod/index.ts';
+import { traffic } from './traffic/index.ts';
 
 /** Among findings of one severity, an earlier check's come first. */
-const areas: Area[] = [firewall, sysctl, cni, proxy, pod, route, kubelet, conntrack, image, witness, dns];
+const areas: Area[] = [firewall, sysctl, cni, proxy, pod, route, kubelet, conntrack, image, traffic, witness, dns];
 
 export const checks = areas.flatMap((area) => area.checks);
 export const gauges = areas.flatMap((area) => area.gauges ?? []);
@@ -22,3 +23,5 @@ export const outlines = [...nodeOutlines, ...areas.flatMap((area) => area.outlin
 
 export { checkArchive } from './image/archive.ts';
 export * as preflight from './preflight/index.ts';
+
+export { flowStandings } from './traffic/index.ts';

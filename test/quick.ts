@@ -16,6 +16,7 @@ const folders = [
   'route',
   'witness',
   'pod',
+  'traffic',
   'snapshots',
   'sysctl',
 ];
