@@ -1,8 +1,10 @@
 import { familyOf, fromNumber, toNumber } from '../../probes/address.ts';
 import { BadInput, messageOf } from '../../probes/errors.ts';
 import type { Facts } from '../../probes/facts.ts';
+import { isNftText } from '../../probes/host/supposed/rule-file.ts';
 import { modelOfFile } from '../../probes/packet/file.ts';
 import { limits } from '../../probes/packet/limits.ts';
+import type { Model } from '../../probes/packet/model.ts';
 import type { Packet } from '../../probes/packet/packet.ts';
 import { hasPorts, protocolName, protocolNumber } from '../../probes/packet/state.ts';
 import { EPHEMERAL_PORT, trace as tracePacket } from '../../probes/packet/trace/trace.ts';
@@ -36,13 +38,23 @@ function packetFrom({ src, dst, proto, sport, dport, in: arrival, out }: Options
   };
 }
 
+async function inRules(model: Model, packet: Packet, notes: string[] = []): Promise<TraceReport> {
+  const assumed =
+    'A file has no routes or sysctls: they are taken to let the packet pass, and to lead back to its source.';
+  // A file does not tell which queues have a program.
+  const traced = await tracePacket({ ...model, queues: undefined }, packet);
+  return traceReport(traced, await model.tables(familyOf(packet.dst)), [...notes, assumed]);
+}
+
 async function inFile(file: string, packet: Packet): Promise<TraceReport> {
   const text = decodeText(await readInput(file, limits.fileMiB));
+  if (isNftText(text)) {
+    const { withNftText } = await import('../nft-text.ts');
+    return withNftText(file, text, (model) => inRules(model, packet));
+  }
   try {
     const { model, notes } = modelOfFile(text, familyOf(packet.dst));
-    const assumed =
-      'A file has no routes or sysctls: they are taken to let the packet pass, and to lead back to its source.';
-    return traceReport(await tracePacket(model, packet), await model.tables(familyOf(packet.dst)), [...notes, assumed]);
+    return await inRules(model, packet, notes);
   } catch (cause) {
     throw new BadInput(`${file === '-' ? 'standard input' : file}: ${messageOf(cause)}`, { cause });
   }

@@ -1,4 +1,5 @@
 // What becomes of a branch that its namespace has finished with: which link it takes, or which fault ends it.
+import { familyOf } from '../address.ts';
 import { isSentRound } from '../flows/causes.ts';
 import { listedPods } from '../node/pods/local.ts';
 import { routeTo } from '../packet/route/query.ts';
@@ -77,6 +78,10 @@ async function leavePod(way: Way, stop: Stop & { pod: Pod }, branch: Branch): Pr
   const { packet, verdict, decidedBy } = branch;
   const isRouted = verdict === 'accept' || decidedBy.kind === 'route';
   const detached = isRouted ? await detachment(way, node, pod, packet.dst) : undefined;
+  // An IPv6 pod that has lost its address may still reach its own node.
+  const isNextDoor = verdict === 'accept' && familyOf(packet.dst) === 'ipv6' && holderOf([node], packet.dst);
+  if (detached && 'fault' in detached && detached.fault.kind === 'address' && isNextDoor)
+    return { way: unseeing(way, `whether a link-local address will do. ${detached.fault.summary}`), beyond: 'lost' };
   if (detached) return detached;
   if (verdict !== 'accept') return { way, fault: verdictFault(way, stop, branch), at: stop };
   const carrier = carrierOf(node);

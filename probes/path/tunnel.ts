@@ -84,7 +84,7 @@ async function outerOn(
 function otherEnd(
   [node, link]: [NamedSite, Link],
   peer: NamedSite,
-  { mac }: FarEnd,
+  { mac, remote }: FarEnd,
   next: string,
 ): Link | [Fault, NamedSite] {
   const { id, port } = link.tunnel ?? {};
@@ -102,9 +102,10 @@ function otherEnd(
   if (mac === undefined || mac === theirs.mac || theirs.master !== undefined) return theirs;
   const text = `${next} is at ${mac} here, and the link on node ${peer.name} has ${theirs.mac ?? ''}`;
   const fault = tunnelFault(node, link, `sends to a MAC address that node ${peer.name} does not have`, text);
-  const [commands, undo] = [theirs.mac ?? '', mac].map((to) => [
-    sh`ip neighbour replace ${next} lladdr ${to} dev ${link.name} nud permanent`,
-  ]);
+  const neighbour = (to = ''): string => sh`ip neighbour replace ${next} lladdr ${to} dev ${link.name} nud permanent`;
+  const entry = [theirs.mac ?? '', 'dev', link.name, 'dst', remote];
+  const commands = [sh`bridge fdb replace ${entry}`, neighbour(theirs.mac)];
+  const undo = [neighbour(mac), sh`bridge fdb del ${entry}`];
   const advice = `Restart the pod network's agent on node ${peer.name}, so that it announces its MAC address again. If udev changed that address, set MACAddressPolicy=none for the link.`;
   return [{ ...fault, remedy: { text: advice, commands, undo } }, node];
 }
