@@ -7,7 +7,7 @@ import { runCheck } from '../probes/inspect.ts';
 import { clock, identity } from '../probes/node/basics.ts';
 import { nodeName } from '../probes/node/cluster.ts';
 import { kubeletPresence } from '../probes/node/installation.ts';
-import { counters } from '../probes/registry.ts';
+import { counters, flowStandings } from '../probes/registry.ts';
 import type { Observation } from './assemble.ts';
 import type { Context } from './context.ts';
 import './v8-settings.ts';
@@ -53,7 +53,7 @@ export async function sampleCounters(context: Context): Promise<Memory> {
 }
 
 export async function observe(facts: Facts, checks: Check[]): Promise<Observation> {
-  const [time, node, host, notice, results] = await Promise.all([
+  const [time, node, host, notice, results, flows] = await Promise.all([
     facts.ifKnown(clock),
     facts.ifKnown(nodeName),
     facts.ifKnown(identity),
@@ -62,6 +62,15 @@ export async function observe(facts: Facts, checks: Check[]): Promise<Observatio
       (error: unknown) => (error instanceof Absent ? error.message : undefined),
     ),
     Promise.all(checks.map((check) => runCheck(check, facts))),
+    // They rest on every probe, which a run of a few other checks must not send.
+    checks.some(({ id }) => id.startsWith('traffic.')) ? facts.ifKnown(flowStandings) : undefined,
   ]);
-  return { now: time?.now ?? Date.now(), node: node ?? 'unknown', host, notice, results };
+  return {
+    now: time?.now ?? Date.now(),
+    node: node ?? 'unknown',
+    host,
+    notice,
+    flows: flows?.length ? flows : undefined,
+    results,
+  };
 }
