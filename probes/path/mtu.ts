@@ -30,17 +30,19 @@ function mtuFault({ at, link, mtu }: Narrowing, size: number): Fault {
 
 /**
  * TCP sends no more than the smaller MTU of its two ends, and less once a router tells it to. So a packet is lost for
- * good only where it meets a smaller link without being routed onto it.
+ * good where it meets a smaller link without being routed onto it. Returns that link with its fault, or else the first
+ * one for which a router must tell the sender.
  */
-export function tooLarge({ narrowings, hops }: Way, ends: number[]): (Narrowing & { fault: Fault }) | undefined {
+export function tooLarge({ narrowings, hops }: Way, ends: number[]): (Narrowing & { fault?: Fault }) | undefined {
   if (hops.some(({ steps }) => steps.some(({ rule }) => rule?.target === 'TCPMSS' || rule?.text.includes('maxseg'))))
     return undefined;
+  const full = Math.min(...ends);
   for (const direction of ['request', 'reply']) {
-    let size = Math.min(...ends);
+    let size = full;
     for (const narrowing of narrowings.filter((it) => it.direction === direction)) {
       if (narrowing.kind === 'routed') size = Math.min(size, narrowing.mtu);
       else if (size > narrowing.mtu + SLACK) return { ...narrowing, fault: mtuFault(narrowing, size) };
     }
   }
-  return undefined;
+  return narrowings.find(({ kind, mtu }) => kind === 'routed' && mtu < full);
 }

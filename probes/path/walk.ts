@@ -87,7 +87,10 @@ function finish(way: Way, stop: Stop, { packet, fate }: Branch): Ending {
     way,
     ends.map((mtu) => mtu ?? Infinity),
   );
-  return lost ? { way: { ...way, direction: lost.direction }, fault: lost.fault, at: lost.at } : { way, clear: true };
+  if (!lost) return { way, clear: true };
+  if (lost.fault) return { way: { ...way, direction: lost.direction }, fault: lost.fault, at: lost.at };
+  const narrow = `${lost.link} of ${placeName(lost.at)} takes packets of ${lost.mtu} bytes at most`;
+  return { way: unseeing(way, `whether the ICMP error arrives that tells the sender that ${narrow}`), clear: true };
 }
 
 /** On a node, a program that has no socket on the port may still take the packet. */
