@@ -17,8 +17,10 @@ type Loads = NonNullable<Report['loaded']>;
 async function readRuleFile(name: string): Promise<RuleFile> {
   const bytes = await readInput(name, limits.fileMiB);
   const file = ruleFileOf(name, decodeText(bytes));
-  if (file.form !== 'nft-json' && /\r|\u00a0|^[\ufeff\ufffd]/.test(bytes.toString())) {
-    const marks = 'a byte order mark, carriage returns or non-breaking spaces';
+  const raw = bytes.toString();
+  const isSpaced = file.form.startsWith('ip') && /^[ \t]+[*:#C]|^COMMIT[ \t]/m.test(raw);
+  if (isSpaced || (file.form !== 'nft-json' && /\r|\u00a0|^[\ufeff\ufffd]/.test(raw))) {
+    const marks = 'a byte order mark, carriage returns or stray spaces';
     process.stderr.write(
       `nodenet: ${printable(name)} has ${marks}. It is judged without them, but the real tool may refuse it.\n`,
     );

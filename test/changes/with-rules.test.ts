@@ -144,3 +144,37 @@ t.test('with a snapshot it needs no root, and reads a file from Windows', { skip
   t.match(await run('closed.nft'), { exitCode: 1, stdout: /CRITICAL .*policy of t\/f/, stderr: /carriage returns/ });
   t.match(await run('rules.v6'), { exitCode: 0, stdout: /^As if after ip6tables-nft-restore rules.v6/ });
 });
+
+t.test("trace --rules takes nft's text form", { skip }, async (t) => {
+  const rules = `define lan = ens3
+    table inet host {
+      chain input {
+        type filter hook input priority filter; policy drop
+        iif $lan tcp dport { 22, 10250 } accept
+        iif "wg0" accept
+      }
+    }
+    table netdev edge { chain in { type filter hook ingress device "eth9" priority 0; }; }`;
+  const trace = (text, port) =>
+    nodenet([
+      'trace',
+      '--rules',
+      write(t, 'nftables.conf', text),
+      '-o',
+      'json',
+      '--in',
+      'ens3',
+      '--src',
+      '192.0.2.1',
+      '--dst',
+      '192.0.2.2',
+      '--dport',
+      port,
+    ]);
+  t.equal(JSON.parse((await trace(rules, '10250')).stdout).verdict, 'accept');
+  t.equal(JSON.parse((await trace(rules, '80')).stdout).verdict, 'drop');
+  t.match(await trace(rules.replace('wg0" accept', 'wg0" acept'), '80'), {
+    exitCode: 2,
+    stderr: /nftables.conf: line 6: nft refuses it/,
+  });
+});
