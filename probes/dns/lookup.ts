@@ -55,7 +55,7 @@ async function mayBePolicy(facts: Facts, { main, others }: Resolution, blames: B
 }
 
 async function symptomOf(facts: Facts, resolution: Resolution): Promise<Symptom> {
-  const { name, outside, main, others, endpoints, unrepeated } = resolution;
+  const { name, outside, main, others, endpoints, settling, unrepeated } = resolution;
   const bad = endpoints.filter(({ health, excuse }) => health !== 'works' && !excuse);
   const blames = await Promise.all(bad.map((endpoint) => blameOf(facts, endpoint)));
   const policy = !outside && (await mayBePolicy(facts, resolution, blames));
@@ -96,7 +96,7 @@ async function symptomOf(facts: Facts, resolution: Resolution): Promise<Symptom>
       excuse === undefined
         ? adviceOf(resolution, blames)
         : 'Nothing needs changing if pods resolve names. Try a lookup in one.',
-    quiet: excuse !== undefined || theirs || unheardOf || unrepeated,
+    quiet: excuse !== undefined || theirs || unheardOf || unrepeated || (settling && bad.length === 0),
     suspects: blames.some(({ fault }) => fault === 'way') ? [...suspects, 'traffic.peers'] : suspects,
   };
 }

@@ -4,6 +4,8 @@ import { defineFact, defineRememberedFact, type Facts } from '../../facts.ts';
 import { followers } from '../../host/api/peers.ts';
 import type { Host } from '../../host/host.ts';
 import type { Aim, Lookup } from '../../host/net/probe.ts';
+import { graces, isWithin } from '../../node/age.ts';
+import { clock } from '../../node/basics.ts';
 import { dnsService, nodeName } from '../../node/cluster.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { isOwnEnd, MAX_NAMESERVERS } from '../../node/resolv-conf.ts';
@@ -40,6 +42,8 @@ export interface Resolution {
   endpoints: EndpointProbe[];
   /** Lookups at the address fail, or are slow. */
   harmed: boolean;
+  /** DNS pods have just come or gone, and kube-proxy may not have followed yet. */
+  settling: boolean;
   /** An older release recorded it, which did not repeat what failed. */
   unrepeated: boolean;
 }
@@ -67,6 +71,11 @@ export async function dnsEndpoints(facts: Facts, address: string, host?: Host): 
   }
   const known = (await facts.ifKnown(clusterDnsAddresses)) ?? [];
   return known.find((it) => it.address === address && it.protocol === 'udp')?.endpoints ?? [];
+}
+
+async function hasJustChanged(facts: Facts): Promise<boolean> {
+  const [service, { now }] = await Promise.all([facts.ifKnown(dnsService), facts.get(clock)]);
+  return service?.slices.some(({ changedAt = 0 }) => isWithin(graces.endpointChange, now, changedAt)) ?? false;
 }
 
 const isBad = ({ health }: Probe): boolean => health !== 'works';
@@ -105,7 +114,7 @@ async function resolve(
 
   async function fromOrigin(
     from: (typeof origins)[number],
-  ): Promise<Pick<Resolution, 'main' | 'endpoints'> | undefined> {
+  ): Promise<Pick<Resolution, 'main' | 'endpoints' | 'settling'> | undefined> {
     async function askEach(endpoints: DnsEndpoint[]): Promise<EndpointProbe[]> {
       const asked = endpoints.map(async ({ address, port, nodeName }) => {
         const pod = `the DNS pod ${address}${nodeName ? ` on ${nodeName}` : ''}`;
@@ -130,7 +139,8 @@ async function resolve(
       probe(facts, from, target, plan(count.service)),
       askEach(all.filter(({ address }) => chosen.includes(address))),
     ]);
-    if (!first || first.excuse || ![first, ...some].some(isBad)) return first && { main: first, endpoints: some };
+    if (!first || first.excuse || ![first, ...some].some(isBad))
+      return first && { main: first, endpoints: some, settling: false };
 
     const ready = await dnsEndpoints(facts, server, host);
     const asked = some.filter(({ address }) => ready.some((it) => it.address === address));
@@ -141,7 +151,8 @@ async function resolve(
       isBad(first) || !asked.some(isBad) ? [first] : probe(facts, from, target, closely),
       askEach(asked.some(isBad) ? [] : rest).then((more) => Promise.all([...asked, ...more].map(withControl))),
     ]);
-    return { main, endpoints };
+    const gone = all.some(({ address }) => !ready.some((it) => it.address === address));
+    return { main, endpoints, settling: gone || (await hasJustChanged(facts)) };
   }
 
   const [preferred, other] = origins;

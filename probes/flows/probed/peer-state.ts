@@ -41,12 +41,15 @@ export interface PeerVerdict extends PeerProbes {
   state: PeerState;
   /** The fault shows here, and lies on the peer. */
   theirs: boolean;
-  /** The reason of the peer's own Node condition, if it was asked for and has one. */
+  /** The reason of the peer's own Node condition, where that bears on this. */
   reports?: string | undefined;
 }
 
 /** The reasons of a peer's condition that would explain what is seen from here. */
 const EXPLAINS = /^(FirewallBlockedFlow|Route|SysctlIpForward|SysctlRpFilter|CniFlannel|CniCalico|CniBridge)/;
+
+/** An agent needs a cycle or two to publish a finding. */
+const PUBLISH_SECONDS = 90;
 
 const stoppedHere = ({ traced }: Pick<LandmarkProbe, 'traced'>): boolean => traced?.status === 'fails';
 
@@ -111,14 +114,22 @@ async function isCurrent(host: Host, { name, address, node }: Peer, now: number)
   return fresh.ready && fresh.internalIps[0] === address && !isWithin(graces.newPod, now, fresh.readyChangedAt ?? 0);
 }
 
-/** When each peer was last silent. After a quick reboot it answers on its node address before its pod network is up. */
-const silences = defineRememberedFact<Map<string, number>>(async (_, facts, previous = new Map()) => {
+interface Past {
+  /** When it was last silent. After a quick reboot it answers on its node address before its pod network is up. */
+  silent: Map<string, number>;
+  /** Since when the probes have pointed at it without a break. */
+  suspected: Map<string, number>;
+}
+
+/** What earlier passes saw of each peer, by its address. This pass adds to `next`. */
+const past = defineRememberedFact<Past & { next: Past['suspected'] }>(async (_, facts, previous) => {
   const { now } = await facts.get(clock);
-  return new Map([...previous].filter(([, time]) => isWithin(graces.joiningPeer, now, time)));
+  const silent = [...(previous?.silent ?? [])].filter(([, time]) => isWithin(graces.joiningPeer, now, time));
+  return { silent: new Map(silent), suspected: previous?.next ?? new Map(), next: new Map() };
 });
 
 const verdicts = defineFact(async (host, facts) => {
-  const [{ now }, silent] = await Promise.all([facts.get(clock), facts.get(silences)]);
+  const [{ now }, { silent, suspected, next }] = await Promise.all([facts.get(clock), facts.get(past)]);
   async function read(peer: Peer): Promise<PeerVerdict> {
     const probes = await probePeer(facts, peer);
     const fine = probes.pods.length > 0 ? probes.pods.every((it) => arrives(it) || it.excuse) : probes.answers;
@@ -131,9 +142,18 @@ const verdicts = defineFact(async (host, facts) => {
     if (state === 'pods stopped' || probes.pods.some((it) => stoppedHere(it) && !it.excuse))
       return { ...probes, state, theirs: false };
     const reports = peer.node && (await host.apiVerdict(peer.name).catch(() => undefined));
-    // These two point at the peer, unless its own agent has looked and found nothing of the kind.
-    const theirs = reports === undefined ? state === 'silent pod' || state === 'no way back' : EXPLAINS.test(reports);
-    return { ...probes, state, theirs, reports };
+    // These two point at the peer, unless its own agent has had the time to look and has found nothing of the kind.
+    const points = state === 'silent pod' || state === 'no way back';
+    const since = suspected.get(peer.address) ?? now;
+    if (points) next.set(peer.address, since);
+    const awaited = reports === undefined || isWithin(PUBLISH_SECONDS, now, since);
+    const explains = EXPLAINS.test(reports ?? '');
+    return {
+      ...probes,
+      state,
+      theirs: explains || (points && awaited),
+      reports: explains || !awaited ? reports : undefined,
+    };
   }
   const known = new Map<string, Promise<PeerVerdict>>();
   return (peer: Peer) => obtain(known, peer.address, () => read(peer));
