@@ -47,7 +47,12 @@ async function fromResults(facts: Facts): Promise<PodSpace[]> {
     facts.ifKnown(configInUse),
     facts.get(clock),
   ]);
-  const veths = new Map(live.map(({ sandbox, network, veth }) => [`${sandbox} ${network}`, veth]));
+  // Some plugins list the pod's own eth0 as a link of the node, whose eth0 is a veth too if it runs in a container.
+  const veths = new Map(
+    live
+      .filter(({ veth }) => !/^eth\d+$/.test(veth.name))
+      .map(({ sandbox, network, veth }) => [`${sandbox} ${network}`, veth]),
+  );
   const names = new Map(listed?.map(({ address, name }) => [address, name]));
   return results
     .toSorted((a, b) => b.modifiedAt - a.modifiedAt)

@@ -130,7 +130,8 @@ async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Pas
   const taken = route ? { source: 'route', text: routeText(route) } : describe(decidedBy);
   const astray = (behind?: string): Passage[] =>
     fail(routeFault(node, { ...packet, in: sent.in }, taken, { behind, astray: link.name }));
-  const carrier = carrierOf(node);
+  // A pod with an AWS security group of its own meets even its node by way of the cloud's network.
+  const carrier = pod?.vethName?.startsWith('vlan') ? "the cloud's network" : carrierOf(node);
   if (carrier && (pod ?? peerOf(way, node, packet.dst)))
     return [await skipAhead(next, `the way to ${packet.dst}, because ${carrier} carries it`, branch)];
   if (pod) {

@@ -78,6 +78,12 @@ await t.test('healthy pods, and those that start or end, raise nothing', options
   for (const kind of ['proxyArp', 'fixedNeighbour']) t.match(await judge(t, cutOff, await stage(kind)), quiet, kind);
   t.match(await judge(t, cutOff, await stage('bridge', { family: 'ipv6' })), quiet, 'IPv6');
 
+  const foreign = await stage('ptp');
+  const config = JSON.stringify({ cniVersion: '1.0.0', name: 'lab', plugins: [{ type: 'a-new-network' }] });
+  await foreign.nodes[0].space.sh('ip route del 10.244.1.5; ip route del 10.244.1.6');
+  const files = { '/etc/cni/net.d/10-lab.conflist': config };
+  t.match(await judge(t, cutOff, foreign, { files }), quiet, 'an unknown plugin may need no routes');
+
   const layout = await stage('bridge');
   const [node, [a, b]] = [layout.nodes[0], layout.pods];
   const withPods = (first) => judge(t, cutOff, layout, { host: { apiPods: () => [...first(), apiPod(b)] } });

@@ -1,6 +1,7 @@
 import { canonical, type Family, familyOf, isAddress } from '../../address.ts';
 import { ANY_PORT } from '../../flows/flow.ts';
 import { outsideAddress } from '../../flows/surroundings.ts';
+import { networks } from '../../node/cni/networks.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import type { Packet } from '../../packet/packet.ts';
 import { routeTo } from '../../packet/route/query.ts';
@@ -11,11 +12,17 @@ import { routeFault, verdictFault } from '../../path/verdicts.ts';
 import { outOfPod } from '../../path/veth.ts';
 import { type Fault, type NamedSite, newWay, type Stop } from '../../path/way.ts';
 
+/** A plugin that is not known may carry a pod's packets in a way that no route or neighbour shows. */
+function usesRoutes({ network }: NamedSite): boolean {
+  const isKnown = [undefined, 'canal', ...networks.map(({ name }) => name)].includes(network?.cni);
+  return isKnown && network?.dataplane === 'netfilter';
+}
+
 /** A routed pod needs a route of its own on the node. */
 async function wayIn(node: NamedSite, { veth, addresses, bridge }: Pod): Promise<Fault | undefined> {
   // A pod with an AWS security group of its own is reached by way of the cloud's network.
   const isRouted = veth && !veth.master && bridge === undefined && !veth.name.startsWith('vlan');
-  if (!isRouted || node.network?.dataplane !== 'netfilter') return undefined;
+  if (!isRouted || !usesRoutes(node)) return undefined;
   for (const dst of addresses) {
     const { device, text } = await routeTo(node.space.model, { dst });
     const evidence = { source: 'route', text: `${dst} goes by "${text}"` };
@@ -37,7 +44,7 @@ async function stopped(stop: Stop & { pod: Pod }, to: Omit<Packet, 'src'>, own: 
   const { verdict, shown } = await trace(space.model, { ...to, src });
   if (verdict === 'drop' || verdict === 'reject') return verdictFault(way, stop, shown);
   if (verdict !== 'accept' || !pod.veth || shown.packet.out !== pod.link?.name) return undefined;
-  const passage = node.network?.dataplane === 'netfilter' ? await outOfPod(way, stop, pod.veth, shown) : undefined;
+  const passage = usesRoutes(node) ? await outOfPod(way, stop, pod.veth, shown) : undefined;
   if (passage && 'fault' in passage) return passage.fault;
   const reply = await traceReply(space.model, shown);
   const isLost = reply.verdict === 'drop' || reply.verdict === 'reject';
