@@ -81,12 +81,12 @@ export const fields = {
   protocol: ({ packet }) => BigInt(packet.protocol),
   sport: ({ packet }) => portOf(packet, 'sport'),
   dport: ({ packet }) => portOf(packet, 'dport'),
-  in({ packet, hook, frame }) {
+  in: ({ packet, hook, frame }) => {
     if (frame) return ['output', 'postrouting'].includes(hook) ? '' : (packet.inPort ?? unknownPort);
     // A bridge passes no input interface to the postrouting hook.
     return hook === 'postrouting' && packet.bridge === 'crossing' ? '' : (packet.in ?? '');
   },
-  out({ packet, hook, frame }) {
+  out: ({ packet, hook, frame }) => {
     if (!['forward', 'output', 'postrouting'].includes(hook)) return '';
     return frame ? (packet.outPort ?? unknownPort) : (packet.out ?? unknownOut);
   },

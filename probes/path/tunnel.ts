@@ -136,7 +136,7 @@ export async function throughTunnel(way: Way, node: NamedSite, own: Link, inner:
   if (!far) return [opaquely(way, node, own, inner)];
   if ('kind' in far) return fail(far);
   const { remote, mac, port = own.tunnel?.port, vni: id = own.tunnel?.id } = far;
-  const link = { ...own, tunnel: { ...own.tunnel, port, id } };
+  const link: Link = { ...own, tunnel: { ...own.tunnel, port, id } };
   const entry = `${next} is reached at ${remote}`;
   if (linkHolding(node, remote)) {
     const text =

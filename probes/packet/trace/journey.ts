@@ -50,7 +50,8 @@ export class Journey {
   }
 
   protected leave(branches: OpenBranch[]): Promise<void> {
-    return Promise.resolve(this.finish(branches, 'left'));
+    this.finish(branches, 'left');
+    return Promise.resolve();
   }
 
   protected finish(branches: OpenBranch[], fate: 'delivered' | 'left'): void {

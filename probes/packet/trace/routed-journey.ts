@@ -66,8 +66,10 @@ export class RoutedJourney extends Journey {
     }
     const crossed = await this.#cross([branch], ', unseen by netfilter');
     const { translated, original } = branch.packet;
-    if (!translated || (translated.dst === original.dst && translated.dport === original.dport))
-      return this.finish(crossed, 'left');
+    if (!translated || (translated.dst === original.dst && translated.dport === original.dport)) {
+      this.finish(crossed, 'left');
+      return;
+    }
     for (const each of crossed) {
       const blamed = noting(each, 'bridge', off, 'the reply is not translated back, so its receiver discards it');
       this.walk.end({ branch: blamed, verdict: 'drop', decidedBy: off, stack: [] });
