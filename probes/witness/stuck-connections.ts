@@ -38,8 +38,8 @@ function ofCause(cause: PathCause, attempts: Attempt[], losses: Evidence[]): Pro
   const { check, subject, kind, severity, summary, evidence, remedy, path, explainedBy = [] } = cause;
   return {
     subject,
-    // Someone may have written the rule to stop just this.
-    severity: severity === 'critical' && kind !== 'rule' ? 'critical' : 'warning',
+    // Someone may have written the rule to stop just this, or have left pods without egress on purpose.
+    severity: severity === 'critical' && kind !== 'rule' && kind !== 'masquerade' ? 'critical' : 'warning',
     summary: `Real connections get no answer (${someOf(attempts.slice(0, 1).map(label))}). ${summary}`,
     impact: impactOf(attempts),
     evidence: [...evidence, ...attempts.slice(0, SHOWN).map(signOf), ...losses],

@@ -99,6 +99,7 @@ function plan(t, { nodes, outside, controlPlane }, pods, services) {
     { what: 'API server', address: controlPlaneIp, port: 6443 },
     { what: 'API', address: apiServiceIp, port: 443 },
     echo('loopback', '127.0.0.1'),
+    echo('egress', outside.ip),
     ...apps.map(({ name, ip }) => echo(name, ip)),
     ...nodes
       .filter((it) => it !== self)

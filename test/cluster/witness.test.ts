@@ -24,7 +24,7 @@ t.test('witnesses on the real cluster', { skip: needsCluster(), timeout: 900_000
         if (!finding) throw new Error(JSON.stringify({ findings, checks }));
         return finding;
       },
-      60,
+      120,
     );
   const calling = (...urls) => ({
     command: [
@@ -102,7 +102,7 @@ t.test('witnesses on the real cluster', { skip: needsCluster(), timeout: 900_000
   });
 
   await t.test('a group with no user', async (t) => {
-    await cluster.createPod('grouped', node1, { securityContext: { runAsGroup: 107 } });
+    await cluster.createPod('grouped', node1, {}, { securityContext: { runAsGroup: 107 } });
     t.match(await found(node1, 'witness.pod-start', /specified without/), {
       severity: 'warning',
       remedy: { text: /Set runAsUser/ },

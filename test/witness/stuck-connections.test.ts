@@ -79,6 +79,15 @@ await t.test('on a staged node', { skip: needsRoot('iptables', 'conntrack') }, a
     t.same((await afterSeeing(`${ip.peerPod}:5432`)).findings, []);
   });
 
+  await t.test('a server with no route back to pods answers the node, and nothing masquerades', async (t) => {
+    await controlPlane.sh(
+      `ip address add 192.0.2.1/32 dev lo; ip rule add from 192.0.2.1 to ${ip.clusterCidr} blackhole`,
+    );
+    t.equal(await dial(pod, '192.0.2.1', 6443, { wait: 300 }), 'timeout');
+    for (const caller of [pod, node]) t.teardown(await keepCalling(caller, '192.0.2.1:6443'));
+    t.match(await found(), { subject: 'IPv4 egress', severity: 'warning', summary: /masqueraded/ });
+  });
+
   await t.test('all egress fails beyond the node, while the API server answers', async (t) => {
     await node.sh(`iptables -t nat -A POSTROUTING -s ${ip.clusterCidr} ! -d 10.0.0.0/8 -j MASQUERADE`);
     await controlPlane.sh('ip route add blackhole default');

@@ -6,10 +6,8 @@ import type { Host } from '../../host/host.ts';
 import type { RemoteSubnet } from '../../node/pods/network.ts';
 import { grouped } from '../wording.ts';
 import { answeredEntries, type Attempt, placeFinder, unansweredAttempts } from './attempts.ts';
-import { classOf, type TracedAttempt, tracedAttempts } from './traced-attempts.ts';
+import { classOf, SERVERS_OF_A_CLASS, type TracedAttempt, tracedAttempts } from './traced-attempts.ts';
 
-/** One or two servers may well be dead. */
-const SERVERS_OF_A_CLASS = 3;
 /** In a sample of a large table, the connections that work may just have been missed. */
 const SERVERS_IN_A_SAMPLE = 20;
 

@@ -5,10 +5,12 @@ import { serviceRules } from '../../node/services/rules.ts';
 import type { Connection, Explanation, PathCause, Source } from '../../path/connection.ts';
 import { explainConnection } from '../../path/explain.ts';
 import { grouped } from '../wording.ts';
-import { answeredEntries, type Attempt, attemptKey, unansweredAttempts } from './attempts.ts';
+import { answeredEntries, type Attempt, attemptKey, placeFinder, unansweredAttempts } from './attempts.ts';
 
 /** Each may need a pod's namespace to be read in depth. */
 const TRACES_A_CYCLE = 6;
+/** One or two servers may well be dead. */
+export const SERVERS_OF_A_CLASS = 3;
 
 export interface TracedAttempt {
   attempt: Attempt;
@@ -49,6 +51,20 @@ function sourceOf({ from, source: address }: Attempt, node: string): Source {
   return from.kind === 'node' ? { kind: 'node', node, address } : { kind: 'outside', address, node };
 }
 
+/** A site that routes the pod range needs no masquerade, and looks the same. So one dead server must not be blamed on it. */
+async function needsMasquerade(facts: Facts, { address, entry }: Attempt): Promise<boolean> {
+  const [{ all }, placeOf, answered] = await Promise.all([
+    facts.get(unansweredAttempts),
+    facts.get(placeFinder),
+    facts.ifKnown(answeredEntries),
+  ]);
+  const outward = (answered?.entries ?? []).filter(({ server }) => placeOf(server).kind === 'outside');
+  const callsOf = (kind: string): typeof outward => outward.filter(({ source }) => placeOf(source).kind === kind);
+  if (callsOf('pod').some(({ idle }) => idle < (entry?.longestIdle ?? Infinity))) return false;
+  const failing = all.filter(({ from, to }) => from.kind === 'pod' && to.kind === 'outside').map((it) => it.address);
+  return new Set(failing).size >= SERVERS_OF_A_CLASS || callsOf('node').some((it) => it.address === address);
+}
+
 async function traceOne(host: Host, facts: Facts, attempt: Attempt): Promise<TracedAttempt> {
   const { address, port, protocol, sport } = attempt;
   const name = await facts.get(nodeName);
@@ -60,7 +76,10 @@ async function traceOne(host: Host, facts: Facts, attempt: Attempt): Promise<Tra
   const working = ((await facts.ifKnown(answeredEntries))?.entries ?? []).filter(
     (it) => attemptKey(it) === attemptKey(attempt) && it.idle < Math.min(failedAgo, 3),
   );
-  const faults = explanation.causes.filter(
+  const isRouted =
+    explanation.causes.some(({ kind }) => kind === 'masquerade') && !(await needsMasquerade(facts, attempt));
+  const causes = explanation.causes.filter(({ kind }) => kind !== 'masquerade' || !isRouted);
+  const faults = causes.filter(
     (cause) => isFault(cause, attempt) && !working.some(({ server }) => server === cause.destination.address),
   );
   return { attempt, explanation, faults };
