@@ -33,6 +33,7 @@ export const purposes = {
   metrics: { harm: 'metrics-server from reaching the kubelet', minor: true },
   egress: { harm: 'pods from reaching the outside', optional: true },
   'node-port': { harm: 'other machines from reaching NodePorts', optional: true },
+  relayed: { harm: "other nodes from passing NodePorts' connections on to pods here", optional: true },
   'host-port': { harm: 'other machines from reaching hostPorts', optional: true },
   agent: { harm: "`nodenet cluster` from reaching this node's agent", optional: true },
 } satisfies Record<string, Purpose>;

@@ -77,6 +77,7 @@ export function connectionsOf({ pod, secondPod, node, peer, peerPod, controlPlan
     podToKubelet: [pod, ip.node, 10250],
     podToOutside: [pod, ip.controlPlane, 6443],
     bgp: [peer, ip.node, 179],
+    strangerToPod: [controlPlane, ip.pod, 8080],
     nodeToDns: [node, ip.dnsService, 53],
     secondPodToPeerPod: [secondPod, ip.peerPod, 8080],
     egress: [pod, outside.any, 6443],

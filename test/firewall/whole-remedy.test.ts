@@ -17,7 +17,8 @@ const nft = (chain) => `nft 'table inet host { ${chain}; }'`;
 const REJECT = '-j REJECT --reject-with icmp-host-prohibited';
 const masquerade = iptables('-t nat -A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE');
 const all = (result, ...names) => Object.fromEntries(names.map((name) => [name, result]));
-const forwarded = (result) => all(result, 'api', 'dns', 'toPeerPod', 'fromPeerPod', 'egress', 'nodePort', 'hostPort');
+const forwarded = (result) =>
+  all(result, 'api', 'dns', 'toPeerPod', 'fromPeerPod', 'egress', 'nodePort', 'hostPort', 'peerToPod');
 
 // These have the shapes that kube-proxy and portmap give them. The cluster test has the real ones.
 const ports = iptables(
@@ -44,12 +45,12 @@ await t.test('a node with egress, NodePorts and a hostPort', onKernel(), async (
   };
   for (const [store, [rules, error]] of Object.entries(catchAlls)) {
     await staged(`a catch-all in ${store} is mended for all of them`, [...masquerade, ...rules], async (t) => {
-      t.match(await expectMended(t, lab, { broken: forwarded(error), closed: { peerToPod: error } }), {
+      t.match(await expectMended(t, lab, { broken: forwarded(error), closed: { strangerToPod: error } }), {
         length: 1,
         0: {
           severity: 'critical',
           summary: /stops pods from reaching the API server, the cluster DNS and pods on other nodes$/,
-          remedy: { text: /^Allow these:\n- traffic from 10.244.0.0\/16\n- /, commands: { length: 3 } },
+          remedy: { text: /^Allow these:\n- traffic from 10.244.0.0\/16\n- /, commands: { length: 4 } },
         },
       });
     });
@@ -120,7 +121,7 @@ await t.test('a node with egress, NodePorts and a hostPort', onKernel(), async (
     (t) =>
       expectMended(t, lab, {
         broken: all('EHOSTUNREACH', 'api', 'egress', 'nodePort'),
-        closed: { secondPodToPeerPod: 'timeout', guarded: 'timeout', peerToPod: 'EHOSTUNREACH' },
+        closed: { secondPodToPeerPod: 'timeout', guarded: 'timeout', strangerToPod: 'EHOSTUNREACH' },
       }),
   );
 

@@ -120,7 +120,7 @@ async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: E
   return address === undefined ? [] : [await around.locate('peer node', address, false)];
 }
 
-const somePeers = (around: Surroundings, peers: string[]): Promise<End[]> =>
+export const somePeers = (around: Surroundings, peers: string[]): Promise<End[]> =>
   Promise.all(peers.slice(0, MAX_PEERS).map((address) => around.locate('peer node', address, true)));
 
 /** The outer packets of the pod network's tunnels, in and out. */

@@ -10,8 +10,8 @@ import { trace } from '../../packet/trace/trace.ts';
 import { type Choices, type End, type Failure, type Flow, isOptional, type Judgement } from '../flow.ts';
 import { redirectsTo } from '../reachable-rules.ts';
 import { outsideAddress, type Surroundings } from '../surroundings.ts';
-import { assumedMachine } from './host-flows.ts';
-import { fromPods } from './pod-flows.ts';
+import { assumedMachine, somePeers } from './host-flows.ts';
+import { fromPods, toPods } from './pod-flows.ts';
 
 const HTTPS = 443;
 
@@ -71,13 +71,16 @@ export async function nodePortFlows(facts: Facts, around: Surroundings): Promise
   const proxy = await facts.get(serviceProxy);
   if (proxy.kind !== 'kube-proxy') return [];
   const to: Partial<End> = { name: 'a NodePort', service: proxy.mode === 'ipvs' ? 'ipvs' : undefined };
-  return fromOutside(
-    facts,
-    around,
-    'node-port',
-    to,
-    sample((await facts.get(nodePorts)).filter(({ refused }) => !refused)),
-  );
+  const ports = sample((await facts.get(nodePorts)).filter(({ refused }) => !refused));
+  // A node that passes a connection on gives it its own address. In a tunnel that is one from the pod range.
+  const isDirect =
+    ports.length > 0 &&
+    around.remotePods.every(({ device }) => !around.tunnels.some(({ link }) => link.name === device));
+  const relays = isDirect ? await somePeers(around, around.peers.slice(0, 1)) : [];
+  return [
+    ...(await fromOutside(facts, around, 'node-port', to, ports)),
+    ...relays.map((peer) => toPods(around, 'relayed', peer)),
+  ];
 }
 
 export async function hostPortFlows(facts: Facts, around: Surroundings): Promise<Choices[]> {

@@ -15,7 +15,7 @@ export type Target = Pick<Flow, 'to' | 'protocol' | 'port'>;
 export const fromPods = ({ pods }: Surroundings, kind: FlowKind, target: Target): Choices =>
   pods.slice(0, MAX_PODS).map((from) => ({ kind, from, ...target }));
 
-const toPods = ({ pods }: Surroundings, kind: FlowKind, from: End): Choices =>
+export const toPods = ({ pods }: Surroundings, kind: FlowKind, from: End): Choices =>
   pods
     .slice(0, MAX_PODS)
     .map((to) => ({ kind, from, to: { ...to, name: 'a pod here' }, protocol: 'tcp', port: ANY_PORT }));

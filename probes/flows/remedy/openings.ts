@@ -5,7 +5,7 @@ import type { Surroundings } from '../surroundings.ts';
 
 const MAX_LISTED_PEERS = 4;
 const NODE_PORTS = { dport: 30000, lastPort: 32767 };
-const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server'];
+const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server', 'relayed'];
 
 /** Packets to let through. */
 export type Accept = Omit<Acceptance, 'in' | 'out'>;
@@ -42,7 +42,7 @@ export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
   const podRange = (address: string): string | undefined =>
     around.local.has(address) ? undefined : around.podRangeOf(address);
   const widen = (address: string): string[] =>
-    betweenNodes.includes(flow.kind) && !around.local.has(address)
+    betweenNodes.includes(flow.kind) && !around.local.has(address) && (flow.kind !== 'relayed' || !podRange(address))
       ? peerRanges(around, flow, address)
       : [podRange(address) ?? address];
 
@@ -55,8 +55,9 @@ export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
     return [{ src: podRange(src), dst: podRange(dst) }];
 
   const port = flow.kind === 'probe' ? undefined : leg === 'request' ? dport : sport;
-  const match =
-    leg === 'request' ? { protocol, dport: port } : { protocol, sport: port, established: request.connection && true };
+  const ports = leg === 'request' ? { dport: port } : { sport: port };
+  const traffic = flow.kind === 'relayed' ? {} : { protocol, ...ports };
+  const match = leg === 'request' ? traffic : { ...traffic, established: request.connection && true };
   // In these hooks one end is the node anyway, under whichever of its addresses.
   const sources = hook === 'output' ? [undefined] : widen(src);
   const destinations = hook === 'input' ? [undefined] : widen(dst);
