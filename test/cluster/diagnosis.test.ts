@@ -14,6 +14,14 @@ const succeeds = async (pod, script) => (await pod.sh(script)).exitCode === 0;
 const reachesApi = (pod) => succeeds(pod, 'nc -w 3 10.96.0.1 443 </dev/null');
 const reachesRedirect = (pod) => succeeds(pod, `echo | nc -w 3 ${incidents.redirectedAddress} 80`);
 
+/** A node that forwards nothing has pods that its peer cannot reach, and the peer's probes rightly warn of that. */
+const withoutSymptoms = (report) => ({
+  ...report,
+  findings: report.findings.filter(
+    ({ check, severity }) => severity !== 'warning' || !/^(traffic\.|dns\.lookup$)/.test(check),
+  ),
+});
+
 t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
   const cluster = await startClusterWithImage(t);
   const { node1, node2, nodes } = cluster;
@@ -46,7 +54,20 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
       t.match(report, { node: node.name, status: 'ok' });
       t.same(troubles(report), []);
       const passed = report.checks.filter(({ status }) => status === 'pass').map(({ id }) => id.split('.')[0]);
-      const areas = ['cni', 'conntrack', 'dns', 'firewall', 'image', 'kubelet', 'proxy', 'route', 'sysctl'];
+      const areas = [
+        'cni',
+        'conntrack',
+        'dns',
+        'firewall',
+        'image',
+        'kubelet',
+        'pod',
+        'proxy',
+        'route',
+        'sysctl',
+        'traffic',
+        'witness',
+      ];
       t.same([...new Set(passed)].sort(), areas, 'every area has looked at the node');
       await agents.conditionWith(node, { status: 'False' });
     }
@@ -54,6 +75,23 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
 
   await scenario('stays quiet on a node with no pods', (t) =>
     staysQuiet(t, async () => {
+      // A cordon does not keep a DaemonSet's pod away.
+      const selectProbes = (value) =>
+        cluster.kubectl([
+          'patch',
+          '--namespace=nodenet',
+          'daemonset/nodenet-probe',
+          `--patch=${JSON.stringify({ spec: { template: { spec: { nodeSelector: { absent: value } } } } })}`,
+        ]);
+      await selectProbes('yes');
+      await eventually('the probe pods to go', async () => {
+        const { items } = await cluster.get(
+          'pods',
+          '--namespace=nodenet',
+          '--selector=app.kubernetes.io/name=nodenet-probe',
+        );
+        return items.length === 0;
+      });
       for (const node of nodes) {
         await cluster.kubectl(['cordon', node.name]);
         await cluster.kubectl([
@@ -67,6 +105,8 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
         await cluster.kubectl(['uncordon', node.name]);
         await cluster.wait('--for=jsonpath={.status.readyReplicas}=2', '--namespace=kube-system', 'deployment/coredns');
       }
+      await selectProbes(null);
+      await agents.rolledOut();
     }),
   );
 
@@ -141,7 +181,7 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
       t.comment(
         `reported after ${Math.round(performance.now() - stagedAt)} ms, at an interval of ${INTERVAL_SECONDS} s`,
       );
-      t.same(troubles(other), []);
+      t.same(troubles(works === rejecting.works ? withoutSymptoms(other) : other), []);
       t.match(
         faults(broken).filter(({ causedBy }) => !causedBy),
         { length: 1, 0: { check, severity: 'critical' } },
@@ -190,7 +230,7 @@ t.test('the DaemonSet', { skip: needsImage(), timeout }, async (t) => {
     const undo = await incidents.rejectForwarding(node1);
     const [broken, other] = await Promise.all(nodes.map((node) => agents.nextReport(node)));
     t.match(broken, { status: 'critical', findings: [{ check: 'firewall.blocked-flow' }] });
-    t.same(faults(other), [], 'the other node is not blamed');
+    t.same(faults(withoutSymptoms(other)), [], 'the other node is not blamed');
 
     await cluster.apiServer.start();
     await agents.conditionWith(node1, { status: 'True', reason: 'FirewallBlockedFlow' });

@@ -132,7 +132,7 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
         "konnectivity on the host's network",
       );
       for (const [name, host] of Object.entries({
-        k0s: { processes: [running('k0s')] },
+        k0s: { processes: [running('k0s'), running('kubelet')] },
         AKS: { kubeconfigServer: 'https://lab.hcp.westeurope.azmk8s.io:443' },
       }))
         t.same(await callers(host), ['10.244.2.5 fails'], `konnectivity on another node, as ${name} has it`);
