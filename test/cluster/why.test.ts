@@ -171,19 +171,16 @@ t.test('why', { skip: needsImage(), timeout }, async (t) => {
     });
   }
 
-  await step('a pod with no address or no route is well again once it is replaced', async (t) => {
-    let pod = await lab.newPod('spare', node1);
-    for (const [damage, summary] of [
-      ['ip -4 address flush dev eth0', /default\/spare .*lost its address/],
-      ['ip route del default', /default\/spare has no route/],
-    ]) {
-      await pod.sh(damage);
-      await fails(pod, ipOf.web);
-      t.match(await why('pod/spare', 'svc/web'), only({ node: 'node1', summary, remedy: { text: /Delete the pod/ } }));
-      await lab.kubectl(['delete', 'pod/spare']);
-      pod = await lab.newPod('spare', node1);
-      await t.resolves(works(pod, ipOf.web));
-    }
+  await step('a pod with no address is well again once it is replaced', async (t) => {
+    const pod = await lab.newPod('spare', node1);
+    await pod.sh('ip -4 address flush dev eth0');
+    await fails(pod, ipOf.web);
+    t.match(
+      await why('pod/spare', 'svc/web'),
+      only({ node: 'node1', summary: /default\/spare .*lost its address/, remedy: { text: /Delete the pod/ } }),
+    );
+    await lab.kubectl(['delete', 'pod/spare']);
+    await t.resolves(works(await lab.newPod('spare', node1), ipOf.web));
   });
 
   await step('endpoints that differ are mixed, and the text marks the failing hop', async (t) => {

@@ -48,8 +48,6 @@ export function pathFaults({ node1, node2, client, near, web, outside, ipOf }) {
       ...toWeb,
       ...shell(node1, 'ip route del 10.244.2.0/24', peerRoute('10.244.2.0')),
       cause: { node: 'node1', direction: 'request', summary: /no route to the pods of node node2/ },
-      // The fix is to restart flanneld, which the lab lacks.
-      hasCommands: false,
     },
     'a blackhole route for the reply': {
       ...toWeb,
@@ -80,6 +78,11 @@ export function pathFaults({ node1, node2, client, near, web, outside, ipOf }) {
       ...toNodePort,
       ...shell(node1, `ip route add unreachable ${outside.ip}`, `ip route del unreachable ${outside.ip}`),
       cause: { node: 'node1', subject: /unreachable/ },
+    },
+    'a pod with no route': {
+      ...toWeb,
+      ...shell(client, 'ip route del default', 'ip route replace default via 10.244.1.1'),
+      cause: { node: 'node1', place: 'pod default/client', summary: /has no route/ },
     },
     'a veth that is down': {
       ...toWeb,
