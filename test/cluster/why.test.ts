@@ -257,11 +257,17 @@ t.test('why', { skip: needsImage(), timeout }, async (t) => {
   });
 
   await step('on a node, with no kubectl', async (t) => {
+    const env = { PATH: '/usr/sbin:/usr/bin' };
     for (const credentials of [false, true]) {
-      const onNode = async (...ask) => reportOf(await node2.nodenet(['why', ...ask, '-o', 'json'], { credentials }));
+      const onNode = async (...ask) =>
+        reportOf(await node2.nodenet(['why', ...ask, '-o', 'json'], { credentials, env }));
       t.match(await onNode('pod/shy', 'svc/web'), fine);
       t.match(await onNode('pod/shy', 'svc/wrong-port'), only({ check: 'service.target-port' }));
-      t.match(await onNode('node/node2', 'svc/near'), { verdict: 'unknown', exitCode: 2 });
+      t.match(await onNode('node/node2', 'svc/near'), {
+        verdict: 'unknown',
+        exitCode: 2,
+        notes: [/Nothing that was seen/],
+      });
       t.match(await onNode('pod/web', 'svc/sick'), only({ summary: credentials ? /readiness probe/ : /endpoint/ }));
     }
   });
