@@ -10,8 +10,11 @@ const suspects = [
   'dns.cluster-address',
   'dns.dnsmasq-upstream',
   'proxy.untranslated',
+  'proxy.damaged-rules',
   'proxy.no-endpoints',
   'proxy.stale-endpoints',
+  'pod.peer-routes',
+  'route.flannel-link',
   'route.flannel-peers',
   'sysctl.bridge-netfilter',
 ];

@@ -16,6 +16,8 @@ const usualCauses = [
   'route.blocked-flow',
   'sysctl.ip-forward',
   'sysctl.rp-filter',
+  'pod.cut-off',
+  'route.taken-address',
   'conntrack.table-full',
   'conntrack.neighbour-table',
 ];

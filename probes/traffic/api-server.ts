@@ -6,6 +6,7 @@ import { problemOf } from '../path/probed.ts';
 
 const suspects = [
   'proxy.untranslated',
+  'proxy.damaged-rules',
   'proxy.no-endpoints',
   'proxy.stale-endpoints',
   'proxy.split-backends',
@@ -73,7 +74,7 @@ export const apiServer = defineCheck({
         failing,
         probes,
         advice,
-        suspects: [...suspects, 'traffic.packet-size'],
+        suspects: [...suspects, 'pod.masquerade', 'traffic.packet-size'],
       }),
     ];
   },

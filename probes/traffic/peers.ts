@@ -7,6 +7,8 @@ import { isPrompt, medianSeconds, type Probe } from '../flows/probed/probe.ts';
 import { problemOf, type Symptom } from '../path/probed.ts';
 
 const suspects = [
+  'pod.peer-routes',
+  'route.flannel-link',
   'route.flannel-peers',
   'route.pod-overlap',
   'cni.calico-bgp',

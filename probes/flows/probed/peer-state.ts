@@ -46,7 +46,8 @@ export interface PeerVerdict extends PeerProbes {
 }
 
 /** The reasons of a peer's condition that would explain what is seen from here. */
-const EXPLAINS = /^(FirewallBlockedFlow|Route|SysctlIpForward|SysctlRpFilter|CniFlannel|CniCalico|CniBridge)/;
+const EXPLAINS =
+  /^(FirewallBlockedFlow|Route|PodPeerRoutes|PodCutOff|SysctlIpForward|SysctlRpFilter|CniFlannel|CniCalico|CniBridge)/;
 
 /** An agent needs a cycle or two to publish a finding. */
 const PUBLISH_SECONDS = 90;
