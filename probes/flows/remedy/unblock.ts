@@ -1,6 +1,6 @@
 import type { Evidence, Remedy } from '../../finding.ts';
 import type { Edit } from '../../packet/edit.ts';
-import { type Blockage, type Failure, type Flow, isOptional, type Judgement } from '../flow.ts';
+import { type Blockage, type Failure, type Flow, type Judgement } from '../flow.ts';
 import { flowLabel } from '../impact.ts';
 import { type Case, type Ground, isProven, keyOf, type Plan, retrace, scopes, search, type Search } from './search.ts';
 
