@@ -8,7 +8,7 @@ import { Ledger } from '../ledger.ts';
 import type { Options } from '../options.ts';
 import { type Found, Pacer } from '../react/pacer.ts';
 import { type Audience, Passes } from '../react/passes.ts';
-import type { Report } from '../report.ts';
+import { type Report, timestamp } from '../report.ts';
 import { Board } from '../serve/board.ts';
 import { garbageCollector } from '../serve/garbage.ts';
 import { startHttp } from '../serve/http.ts';
@@ -50,7 +50,7 @@ export async function serve(options: Options): Promise<number> {
     },
     show({ observation, gauges, settings, seconds }) {
       const { changes, unconfirmed, ...assembled } = assemble(observation, ledger);
-      const report = history.noteFindings(assembled.report, changes);
+      const report = history.noteFindings(assembled.report, changes, timestamp(Date.now()));
       history.settings = { schemaVersion: 1, node: report.node, sections: settings };
       // After a restart, a lasting fault that only a probe shows must not flip the condition for one interval.
       const premature = unconfirmed && !board.report && report.status === 'ok';

@@ -42,9 +42,11 @@ export class History {
     for (const change of changes) this.#add(change);
   }
 
-  /** Returns the report with each finding's evidence of what changed just before it. */
-  noteFindings(report: Report, changes: Change[]): Report {
-    const at = report.checkedAt;
+  /**
+   * Returns the report with each finding's evidence of what changed just before it. `at` is when the report was finished:
+   * a slow cycle can see a change that came seconds after it began.
+   */
+  noteFindings(report: Report, changes: Change[], at = report.checkedAt): Report {
     this.#start ??= { node: report.node, knownSince: at };
     for (const { kind, finding } of changes) {
       const { id, check, severity, subject, summary, silenced } = finding;

@@ -34,7 +34,13 @@ t.test('changes', { skip: needsImage(), timeout }, async (t) => {
   const outage =
     /CHANGED {2}firewall rules changed by iptables\S* \(pid \d+.*\n {2}node +node2\n {2}lines +\+ .*FORWARD: -j REJECT[^]*CRITICAL {2}A REJECT rule in filter\/FORWARD[^]*after +firewall rules changed[^]*CLEARED {2}A REJECT rule/;
   t.equal((await printed(outage, '--since', '1h')).exitCode, 0);
-  t.equal(JSON.parse(await agents.fetch(node2, '/history')).notice, undefined, 'the image has the native module');
+  const { entries, notice } = JSON.parse(await agents.fetch(node2, '/history'));
+  t.equal(notice, undefined, 'the image has the native module');
+  const [began, ended] = [
+    entries.find(({ lines }) => lines?.[0].includes('FORWARD: -j REJECT')),
+    entries.find(({ kind, summary }) => kind === 'cleared' && summary.includes('A REJECT rule')),
+  ].map(({ at }) => Date.parse(at));
+  t.ok(ended - began >= 4000, 'the finding stays for as long as the rule does');
 
   await node2.exec(['sysctl', '-w', 'net.netfilter.nf_conntrack_udp_timeout=7']);
   t.equal(
