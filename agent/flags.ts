@@ -136,7 +136,7 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
   kubeconfig: ['file', 'passed on to kubectl'],
   context: ['name', 'passed on to kubectl'],
   namespace: ['name', "with cluster: the agents' namespace; with why: that of the pods and Services"],
-  timeout: ['duration', 'how long to wait for each agent (default: 5s)'],
+  timeout: ['duration', 'how long to wait for each agent (default: 5s; 15s with why)'],
   removeConditions: ['', 'delete the NodenetProblem condition from every Node, after an uninstall'],
   since: ['duration', 'show what appeared, cleared and changed in this time, such as 1h'],
   drift: ['', 'show the settings in which a few nodes differ from the rest'],

@@ -71,10 +71,9 @@ export async function openCluster(options: Options): Promise<ClusterView> {
   const list = local?.api
     ? firstThatAnswers([byKubectl(kubectl), byAgentAccount(local.api, signal)], options.timeout)
     : byKubectl(kubectl);
-  const patiently = (name: string): ReturnType<typeof open> => within(2 * options.timeout, 'kubectl', open(name));
   return {
     directory: new Directory(list, here),
-    nodes: new Nodes(here, local ? patiently : open),
+    nodes: new Nodes(here, (name) => open(name, local !== undefined)),
     atHand: here.map(({ name }) => name),
     recorded: false,
     namespace,

@@ -16,6 +16,8 @@ import type { Options } from '../options.ts';
 import { HOST_COMMAND, remoteHost } from './remote.ts';
 
 const DEADLINE_SECONDS = 60;
+/** An agent's pod asks for little CPU, so on a busy node a new process in it starts slowly. */
+const START_SECONDS = 15;
 
 /** Aborts when the command has taken too long, so that whatever is still being read is given up as unseen. */
 export function deadline(): AbortSignal {
@@ -69,16 +71,20 @@ export class Nodes {
   }
 }
 
-/** Opens a node by `kubectl exec` into its agent, so that Kubernetes decides who may ask. */
+/**
+ * Opens a node by `kubectl exec` into its agent, so that Kubernetes decides who may ask. Only a caller that can
+ * do without the API server is `impatient` with it.
+ */
 export function throughAgents(
   kubectl: Kubectl,
-  { agentNamespace, timeout }: Options,
+  { agentNamespace, timeout, given }: Options,
   signal: AbortSignal,
-): (name: string) => Promise<PathNode> {
+): (name: string, impatient: boolean) => Promise<PathNode> {
+  const seconds = given.includes('timeout') ? timeout : START_SECONDS;
   const agents = listAgents(kubectl, agentNamespace, flagOf('agentNamespace'));
   agents.catch(() => undefined);
-  return async (name) => {
-    const pod = (await agents).get(name);
+  return async (name, impatient) => {
+    const pod = (await (impatient ? within(timeout, 'listing the agents', agents) : agents)).get(name);
     if (!pod) throw new Error('no nodenet pod is on it');
     if (pod.phase !== 'Running') throw new Error(`its nodenet pod is ${pod.phase}`);
     const { stdin, stdout, ended } = kubectl.exec(pod.namespace, pod.name, 'nodenet', ['nodenet', HOST_COMMAND]);
@@ -86,7 +92,7 @@ export function throughAgents(
       error.message.includes('unknown command') ? new Error('its agent is older than this command') : error,
     );
     const connecting = remoteHost(stdout, stdin, lastWords, signal);
-    const { host, settings } = await within(timeout, 'kubectl exec into its agent', connecting);
+    const { host, settings } = await within(seconds, 'kubectl exec into its agent', connecting);
     return { name, host, facts: new Facts(host, settings) };
   };
 }

@@ -257,10 +257,11 @@ t.test('why', { skip: needsImage(), timeout }, async (t) => {
   });
 
   await step('on a node, with no kubectl', async (t) => {
-    const env = { PATH: '/usr/sbin:/usr/bin' };
+    // The node's own kubectl has no cluster to ask. The agent's pod has no kubectl, and has the agent's account.
+    const inAgent = ['kubectl', '--namespace=nodenet', 'exec', (await lab.agents.pod(node2)).metadata.name, '--'];
     for (const credentials of [false, true]) {
-      const onNode = async (...ask) =>
-        reportOf(await node2.nodenet(['why', ...ask, '-o', 'json'], { credentials, env }));
+      const start = credentials ? (args) => lab.controlPlane.start([...inAgent, 'nodenet', ...args]) : node2.nodenet;
+      const onNode = async (...ask) => reportOf(await start(['why', ...ask, '--timeout=50s', '-o', 'json']));
       t.match(await onNode('pod/shy', 'svc/web'), fine);
       t.match(await onNode('pod/shy', 'svc/wrong-port'), only({ check: 'service.target-port' }));
       t.match(await onNode('node/node2', 'svc/near'), {
