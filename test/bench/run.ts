@@ -6,6 +6,7 @@ const benchmarks = {
   ...(await import('./ordinary.ts')),
   ...(await import('./scaling.ts')),
   ...(await import('./soak.ts')),
+  ...(await import('./churn.ts')),
   ...(await import('./why.ts')),
 };
 
