@@ -51,7 +51,7 @@ export interface ApiSource {
 }
 
 /** Keeps the answer to each question for some seconds. A failure is not kept. */
-function kept<T>(
+export function kept<T>(
   seconds: number | ((value: T) => number),
 ): (question: string, read: () => Promise<T>, fresh?: boolean) => Promise<T> {
   const answers = new Map<string, { value: T; until: number }>();

@@ -2,6 +2,7 @@ import ipaddr from 'ipaddr.js';
 import { addressOf, contains, familyOf, withPort } from '../../address.ts';
 import { messageOf } from '../../errors.ts';
 import { defineFact, type Facts } from '../../facts.ts';
+import { CLOSED_PORT } from '../../flows/probed/origins.ts';
 import type { StuckSocket } from '../../host/activity/syn-sent.ts';
 import type { Tracked, TrackedList } from '../../host/activity/tracked.ts';
 import { links } from '../../node/basics.ts';
@@ -122,7 +123,10 @@ export const unansweredAttempts = defineFact(async (host, facts): Promise<Attemp
     const found = { protocol: 'tcp', source, sport, address, port, socket } as const;
     seen.set(attemptKey(found), { ...seen.get(attemptKey(found)), ...found });
   }
-  const ordinary = [...seen.values()].filter(({ source, address }) => isOrdinary(source) && isOrdinary(address));
+  // nodenet's own probes knock on that port, which a healthy firewall may well drop.
+  const ordinary = [...seen.values()].filter(
+    ({ source, address, port }) => isOrdinary(source) && isOrdinary(address) && port !== CLOSED_PORT,
+  );
   if (ordinary.length === 0) return { all: [], limits };
 
   const placeOf = await facts.get(placeFinder);
