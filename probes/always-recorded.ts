@@ -16,6 +16,7 @@ import { knownPods } from './node/pods/known.ts';
 import { containers } from './node/runtime.ts';
 import { serviceProxy } from './node/services/proxy.ts';
 import { bridgeCallPaths, forwardingPaths, interfacePath } from './node/sysctl/key.ts';
+import { IPVS_CONNTRACK } from './packet/ipvs.ts';
 import { QUEUES, tableOf } from './packet/load.ts';
 import type { Table } from './packet/rule.ts';
 import { ipv4Switches } from './packet/trace/forwarding.ts';
@@ -38,7 +39,7 @@ async function readByName(table: Table): Promise<void> {
 }
 
 async function sysctls(network: NetworkSource): Promise<void> {
-  const paths = [...Object.values(forwardingPaths), ...Object.values(bridgeCallPaths)];
+  const paths = [...Object.values(forwardingPaths), ...Object.values(bridgeCallPaths), IPVS_CONNTRACK];
   for (const name of ['all', 'default', ...(await network.links()).map((link) => link.name)])
     paths.push(
       ...[...ipv4Switches, 'proxy_arp'].map((key) => interfacePath(name, key)),

@@ -2,8 +2,10 @@ import { contains } from '../address.ts';
 import type { Link } from '../host/net/links.ts';
 import { isCalicoRoute } from '../node/pods/remotes.ts';
 import { isProxyVerdict } from '../node/services/refusals.ts';
+import { serviceAddresses } from '../packet/ipvs.ts';
 import { routeText } from '../packet/route/text.ts';
 import { chainLabel } from '../packet/rule.ts';
+import { isIpvsRefusal } from '../packet/trace/balancer.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
 import { isPublic } from './expected.ts';
 import type { Flow, FlowCause, Topology } from './flow.ts';
@@ -26,16 +28,28 @@ export function causeOfVerdict({ decidedBy, packet }: Branch): FlowCause {
       return { ...found, kind: 'sysctl', subject: found.source, sysctl: decidedBy.path };
     case 'route':
     case 'kernel':
-      return { ...found, kind: 'route', subject: found.text };
+      return { ...found, kind: isIpvsRefusal(decidedBy) ? 'proxy' : 'route', subject: found.text };
   }
 }
 
 /** Whether the packet passed the place where its ClusterIP should have been translated, and was not. */
-function isUntranslated({ to }: Flow, { rewrites, verdict, fate, base }: Branch): boolean {
-  if (to.service === undefined || to.service === 'ipvs' || rewrites.some(({ kind }) => kind === 'dnat')) return false;
+function isUntranslated({ to }: Flow, { rewrites, verdict, fate, base, virtual }: Branch): boolean {
+  if (to.service === undefined || to.service === 'opaque' || virtual || rewrites.some(({ kind }) => kind === 'dnat'))
+    return false;
+  if (to.service === 'ipvs') return verdict === 'accept' || base?.hook === 'forward';
   if (verdict === 'accept') return fate === 'left';
   if (to.service === 'missing') return true;
   return base !== undefined && (['forward', 'postrouting'].includes(base.hook) || base.priority > DNAT_PRIORITY);
+}
+
+/**
+ * Whether IPVS has passed a request on with a source that does not bring the reply back to this node. The node's own
+ * requests start with the Service's address as their source, and those from another machine with that machine's.
+ */
+export function keepsFarSource(links: Link[], isPodHere: (address: string) => boolean, branch: Branch): boolean {
+  const { virtual, fate, sent, packet } = branch;
+  if (!virtual || fate !== 'left' || packet.src !== sent.src || isPodHere(packet.dst)) return false;
+  return sent.in === undefined ? serviceAddresses(links).has(packet.src) : !isPodHere(packet.src);
 }
 
 /** GKE's intranode visibility sends all that did not come from the uplink out by it, and the cloud's network returns it. */
@@ -102,6 +116,11 @@ export function causeOf(
   if (leg === 'request' && decided?.kind !== 'proxy' && isUntranslated(flow, branch)) {
     const text = `no rule translates ${destination} to an endpoint`;
     return { kind: 'untranslated', subject: destination, source: 'Service rules', text, destination, device };
+  }
+  const isPodHere = (address: string): boolean => topology.network.pods.some((pod) => pod.address === address);
+  if (leg === 'request' && flow.to.service === 'ipvs' && keepsFarSource(links, isPodHere, branch)) {
+    const text = `the packet leaves for ${destination} with the source ${branch.packet.src}`;
+    return { kind: 'ipvs-source', subject: 'masquerade', source: 'NAT', text, destination, device };
   }
   const astray = !decided && leadsAstray(links, topology, branch);
   if ((astray || decided?.kind === 'route') && isDetached(links, topology, destination)) {

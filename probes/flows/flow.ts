@@ -27,6 +27,7 @@ export const purposes = {
   typha: { harm: 'other nodes from reaching Typha' },
   kubelet: { harm: 'the control plane from reaching the kubelet' },
   'node-api': { harm: 'the node from reaching the kubernetes Service' },
+  'node-service': { harm: 'the node from reaching Services whose pods are on other nodes' },
   loopback: { harm: "pods from reaching a port that is redirected to the node's loopback" },
   own: { harm: 'a flow that the configuration lists' },
   'dns-tcp': { harm: 'pods from getting large answers from the cluster DNS', minor: true },
@@ -59,8 +60,11 @@ export interface End {
   device?: string;
   /** Its port on the bridge `device`. */
   bridgePort?: string;
-  /** A ClusterIP, which must not leave the node as it is. `missing`: kube-proxy has no rule for it. */
-  service?: 'translated' | 'missing' | 'ipvs';
+  /**
+   * A Service's address, which must be translated: by rules, or by `ipvs`. `missing`: kube-proxy has no rule for it.
+   * `opaque`: IPVS takes it, and cannot be followed.
+   */
+  service?: 'translated' | 'missing' | 'ipvs' | 'opaque';
   /** The address stands for any address outside the cluster. No packet is ever sent to it. */
   anywhere?: boolean;
 }
@@ -94,7 +98,8 @@ export interface FlowCause extends Evidence {
     | 'proxy'
     | 'detached'
     | 'unrouted'
-    | 'masquerade';
+    | 'masquerade'
+    | 'ipvs-source';
   /** Names the cause, with no position or counter. */
   subject: string;
   /** The rule that decided, if one did. */

@@ -82,8 +82,8 @@ async function roundTrips(model: Model, topology: Topology, flow: Flow, request:
     doubts: [...request.doubts, ...last.doubts].filter(({ at }) => !isPolicyDecider(at)),
   });
   const there = trip(request);
-  // A tunnel's packets are never answered as such, and IPVS sends a Service's reply on a path of its own.
-  const oneWay = flow.kind === 'tunnel' || flow.to.service === 'ipvs';
+  // A tunnel's packets are never answered as such.
+  const oneWay = flow.kind === 'tunnel' || flow.to.service === 'opaque';
   if (request.verdict !== 'accept' || there.cause || oneWay) return [there];
   const pod =
     request.fate === 'left' ? topology.network.pods.find(({ address }) => address === request.packet.dst) : undefined;

@@ -39,6 +39,7 @@ export async function withOuterPacket(model: Model, { network, remoteOf }: Topol
   return {
     ...shown,
     rewrites: inner.rewrites,
+    virtual: inner.virtual,
     errno: undefined,
     doubts: [...inner.doubts, ...shown.doubts],
     steps: [...inner.steps, ...shown.steps],

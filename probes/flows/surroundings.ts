@@ -1,6 +1,7 @@
 import {
   addressAt,
   addressOf,
+  bitsOf,
   canonical,
   contains,
   families,
@@ -23,6 +24,7 @@ import { type LocalPod, type PodNetwork, podNetwork, type RemoteSubnet, type Tun
 import { podRangeFinder, proxyRanges } from '../node/pods/ranges.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
+import { isServiceLink } from '../packet/ipvs.ts';
 import { routeTo } from '../packet/route/query.ts';
 import type { End } from './flow.ts';
 
@@ -42,6 +44,8 @@ export interface Surroundings {
   tunnels: (Tunnel & { peers: string[] })[];
   /** The range of the pods that an address is one of. */
   podRangeOf(address: string): string | undefined;
+  /** The range of the Services, for an address that IPVS serves. */
+  serviceRangeOf?(address: string): string;
   /** The pods to try, the best first. */
   pods: End[];
   /** A pod on another node, for each way that leads to one. */
@@ -64,6 +68,17 @@ const unique = (addresses: string[], family: Family): string[] => [
 
 const holderOf = (all: Link[], address: string | undefined): Link | undefined =>
   all.find(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === address));
+
+/**
+ * No node is told the Services' range. This is the widest that Kubernetes allows, narrowed until it holds no other
+ * address of the node's. A rule in INPUT for that range therefore opens nothing but Services.
+ */
+function serviceRangeOf(all: Link[], address: string): string {
+  const others = all.filter((link) => !isServiceLink(link)).flatMap(({ addresses }) => addresses);
+  const bits = bitsOf(familyOf(address));
+  const ranges = Array.from({ length: 20 }, (_, index) => networkOf(`${address}/${bits - 20 + index}`));
+  return ranges.find((range) => !others.some(({ cidr }) => contains(range, addressOf(cidr)))) ?? address;
+}
 
 /** The pods whose packets this node's rules and routes decide. */
 export function traceablePods({ pods, plugins }: PodNetwork): LocalPod[] {
@@ -99,7 +114,7 @@ async function readNodeAddress(
 
   const podDevices = new Set([network.bridgeName, ...network.pods.map(({ device }) => device)]);
   const usable = all
-    .filter(({ name, up, tunnel }) => up && !tunnel && !podDevices.has(name) && name !== 'kube-ipvs0')
+    .filter((link) => link.up && !link.tunnel && !podDevices.has(link.name) && !isServiceLink(link))
     .flatMap(({ addresses }) => addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => addressOf(cidr)));
   const outside = outsideAddress(family);
   const sources = await Promise.all([...toward, outside].map(async (dst) => (await routeTo(model, { dst })).src ?? ''));
@@ -180,6 +195,7 @@ async function readFamily(host: Host, facts: Facts, family: Family): Promise<Sur
       local,
       apiServers,
       podRangeOf: podRangeFinder(network, await facts.get(proxyRanges), lan),
+      serviceRangeOf: (address) => serviceRangeOf(all, address),
       peers,
       tunnels: await Promise.all(tunnels),
       pods: pods.map(({ address, observed, device, port }) => ({

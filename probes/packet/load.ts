@@ -5,6 +5,7 @@ import type { NetworkSource } from '../host/net/source.ts';
 import { memoized } from '../memoized.ts';
 import { parseIpset } from './iptables/ipset.ts';
 import { iptablesTable, partialIptablesTable } from './iptables/table.ts';
+import { IPVS_CONNTRACK, isServiceLink, parseVirtualServers, type VirtualServers } from './ipvs.ts';
 import { RulesChanged } from './limits.ts';
 import type { Model } from './model.ts';
 import { nftChainRules, nftTable } from './nft/table.ts';
@@ -59,6 +60,13 @@ export function modelOf(host: NetworkSource, links = (): Promise<Link[]> => host
   let ownLinks: Promise<Link[]> | undefined;
   let bridgeTables: Promise<TableListing[]> | undefined;
   let queues: Promise<Queues | undefined> | undefined;
+  let servers: Promise<VirtualServers | undefined> | undefined;
+  const sysctl = memoized((path: string) => recordedOr(host.sysctl(path), undefined));
+  async function readServers(): Promise<VirtualServers | undefined> {
+    if (!(await (ownLinks ??= links())).some(isServiceLink) || (await sysctl(IPVS_CONNTRACK)) === undefined)
+      return undefined;
+    return parseVirtualServers(await host.networkStatistics('ip_vs'));
+  }
   // The list of a family's tables only names those of the bridges.
   async function read(listing: TableListing): Promise<Table> {
     if (listing.family !== 'bridge') return tableOf(host, listing);
@@ -72,7 +80,8 @@ export function modelOf(host: NetworkSource, links = (): Promise<Link[]> => host
     links: () => (ownLinks ??= links()),
     routes: memoized((family) => host.routes(family)),
     routingRules: memoized((family) => host.routingRules(family)),
-    sysctl: memoized((path) => recordedOr(host.sysctl(path), undefined)),
+    sysctl,
+    virtualServers: () => (servers ??= readServers()),
     async again() {
       await recordedOr(host.forgetFirewall(), undefined);
       return modelOf(host);

@@ -1,6 +1,7 @@
 import type { Family } from '../address.ts';
 import type { Link } from '../host/net/links.ts';
 import type { Route, RoutingRule } from '../host/net/routing.ts';
+import type { VirtualServers } from './ipvs.ts';
 import type { Queues } from './queue.ts';
 import type { Table } from './rule.ts';
 import type { IpSet } from './statement.ts';
@@ -17,6 +18,8 @@ export interface Model {
   sysctl(path: string): Promise<string | undefined>;
   /** `undefined` when an older snapshot does not hold them. */
   queues?(): Promise<Queues | undefined>;
+  /** `undefined` where IPVS serves no Service, or an older snapshot does not hold enough to trace it. */
+  virtualServers?(): Promise<VirtualServers | undefined>;
   /** The bridge's port behind which an address lies. */
   portOf?(address: string): string | undefined;
   /** It comes from a file of rules, and has no links, routes or sysctls. */

@@ -31,6 +31,8 @@ export interface PacketState extends Tuple {
   /** The connection's first packet before NAT and, for a reply, after it. */
   original: Tuple;
   translated?: Tuple;
+  /** The virtual server by which IPVS took the packet or, for a reply, its request. */
+  virtual?: Pick<Tuple, 'dst' | 'dport'>;
   rewrites: Rewrite[];
 }
 
@@ -96,9 +98,9 @@ export function tupleOf(packet: PacketState, direction: 'original' | 'reply'): T
   return direction === 'original' ? packet.original : reversed(packet.translated ?? packet);
 }
 
-/** Conntrack marks a connection as translated only when the NAT changed something. */
+/** Conntrack marks a connection as translated only when the NAT changed something. What IPVS changes does not count. */
 export function isTranslated(packet: PacketState, kind: Rewrite['kind']): boolean {
-  const [before, after] = [packet.original, packet.translated ?? packet];
+  const [before, after] = [packet.original, { ...(packet.translated ?? packet), ...packet.virtual }];
   if (kind === 'dnat') return before.dst !== after.dst || before.dport !== after.dport;
   return before.src !== after.src || before.sport !== after.sport;
 }

@@ -83,8 +83,8 @@ export const fields = {
   dport: ({ packet }) => portOf(packet, 'dport'),
   in: ({ packet, hook, frame }) => {
     if (frame) return ['output', 'postrouting'].includes(hook) ? '' : (packet.inPort ?? unknownPort);
-    // A bridge passes no input interface to the postrouting hook.
-    return hook === 'postrouting' && packet.bridge === 'crossing' ? '' : (packet.in ?? '');
+    // IPVS passes no input interface to the output hook, and a bridge none to the postrouting hook.
+    return hook === 'output' || (hook === 'postrouting' && packet.bridge === 'crossing') ? '' : (packet.in ?? '');
   },
   out: ({ packet, hook, frame }) => {
     if (!['forward', 'output', 'postrouting'].includes(hook)) return '';

@@ -1,11 +1,13 @@
 // What becomes of a branch that its namespace has finished with: which link it takes, or which fault ends it.
 import { familyOf } from '../address.ts';
-import { isSentRound } from '../flows/causes.ts';
+import { isSentRound, keepsFarSource } from '../flows/causes.ts';
 import { listedPods } from '../node/pods/local.ts';
+import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { routeText } from '../packet/route/text.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
 import { isOwnSubnet } from './attachment.ts';
+import { ipvsSourceFault } from './masquerade.ts';
 import { holderOf, homeOf, intoNode, overNetwork, peerOf, strayFromPeer } from './network.ts';
 import { linkNamed, type Pod, podLabel } from './space.ts';
 import { throughTunnel } from './tunnel.ts';
@@ -44,7 +46,10 @@ export async function skipAhead(way: Way, what: string, { packet }: Pick<Branch,
   return { way: next, into: { node, pod, space: pod.inside }, packet: { ...carried(packet), in: link.name } };
 }
 
-function untranslated({ name }: NamedSite, address: string): Fault {
+export const isUntranslated = ({ connection: { to }, direction }: Way, { dst }: Packet): boolean =>
+  to.service === true && direction === 'request' && dst === to.address;
+
+export function untranslated({ name }: NamedSite, address: string): Fault {
   return {
     ...{ kind: 'untranslated', check: 'proxy.untranslated', subject: address },
     summary: `No rule on node ${name} translates the Service's address ${address} to an endpoint`,
@@ -103,18 +108,20 @@ async function isVacant(node: NamedSite, { packet: { dst }, route }: Branch): Pr
 
 async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Passage[]> {
   const { sent, packet, verdict, decidedBy, route, base } = branch;
-  const { to } = way.connection;
   const fail = (fault: Fault): Passage[] => [{ way, fault, at: { node } }];
   const isRouted = verdict === 'accept' || decidedBy.kind === 'route';
   const ended = isRouted ? undefined : verdictFault(way, stopOf(node), branch);
-  const isService = to.service === true && way.direction === 'request' && packet.dst === to.address;
   if (
-    isService &&
+    isUntranslated(way, packet) &&
     (isRouted ? sent.in !== undefined || verdict === 'accept' : base?.hook === 'forward' && ended?.kind === 'rule')
   )
-    return fail(untranslated(node, to.address));
+    return fail(untranslated(node, packet.dst));
   if (ended) return fail((await wayBackFault(way, node, branch)) ?? ended);
 
+  const isPodHere = (address: string): boolean => node.podAt(address) !== undefined || isOwnSubnet(node, address);
+
+  if (way.direction === 'request' && keepsFarSource(node.space.links, isPodHere, branch))
+    return fail(await ipvsSourceFault(node.facts, branch));
   const known = node.podAt(packet.dst);
   const pod = known && (await node.open(known));
   const detached = pod && (await detachment(way, node, pod, packet.dst));

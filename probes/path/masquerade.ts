@@ -1,7 +1,12 @@
 import { contains, familyOf } from '../address.ts';
+import type { Facts } from '../facts.ts';
 import type { Evidence, Remedy } from '../finding.ts';
+import { packetModel } from '../node/packet-model.ts';
+import { restartRemedy } from '../node/services/restart.ts';
+import { advise } from '../node/sysctl/change.ts';
+import { IPVS_CONNTRACK } from '../packet/ipvs.ts';
 import { nftFamilyOf, toolOf } from '../packet/rule.ts';
-import type { Branch } from '../packet/trace/branch.ts';
+import { type Branch, sysctlName } from '../packet/trace/branch.ts';
 import { sh } from '../shell.ts';
 import type { Site } from './space.ts';
 import type { Fault } from './way.ts';
@@ -49,5 +54,25 @@ export async function masqueradeFault(node: Site, branch: Branch, meant: Evidenc
     remedy: culprit
       ? { text: `${culprit.source} keeps the packet from being masqueraded. Have it leave out pods' packets.` }
       : await remedyOf(node, branch),
+  };
+}
+
+/** The fault of a request that IPVS passes on with a source from which no reply comes back to this node. */
+export async function ipvsSourceFault(facts: Facts, { packet, connection }: Branch): Promise<Fault> {
+  const found = { kind: 'masquerade', check: 'proxy.ipvs-masquerade' } as const;
+  const left = { source: 'NAT', text: `a packet leaves for ${packet.dst} with the source ${packet.src}` };
+  if (connection || (await (await facts.get(packetModel)).sysctl(IPVS_CONNTRACK)) !== '0') {
+    return {
+      ...{ ...found, subject: 'masquerade rules', evidence: [left] },
+      summary: "kube-proxy's masquerade rules for IPVS are gone or passed by",
+      remedy: await restartRemedy(facts),
+    };
+  }
+  const why = 'without it, no NAT rule sees the packets that IPVS passes on';
+  const { evidence, remedy } = await advise(facts, [{ path: IPVS_CONNTRACK, live: '0', needed: '1', why }]);
+  return {
+    ...{ ...found, subject: sysctlName(IPVS_CONNTRACK), evidence: [...evidence, left] },
+    summary: `${sysctlName(IPVS_CONNTRACK)} is 0, so connections through IPVS are not masqueraded`,
+    remedy: { text: 'Turn it on. kube-proxy does so only when it starts.', ...remedy },
   };
 }

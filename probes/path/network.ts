@@ -3,6 +3,7 @@ import { contains } from '../address.ts';
 import { isPublic, masquerading, peerRouting } from '../flows/expected.ts';
 import type { Link } from '../host/net/links.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
+import { isServiceLink } from '../packet/ipvs.ts';
 import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { routeText } from '../packet/route/text.ts';
@@ -26,11 +27,8 @@ import {
   type Way,
 } from './way.ts';
 
-/** With IPVS, every node has every Service's address on one of these. */
-const SERVICE_LINKS = ['kube-ipvs0', 'kube-dummy-if'];
-
 export const linkHolding = ({ space }: Site, address: string): Link | undefined =>
-  space.links.find((link) => !SERVICE_LINKS.includes(link.name) && holds(link, address));
+  space.links.find((link) => !isServiceLink(link) && holds(link, address));
 
 /** The node at hand that has this address itself. */
 export const holderOf = (nodes: NamedSite[], address: string): NamedSite | undefined =>

@@ -12,6 +12,7 @@ import { diagnose } from '../flows/remedy/routes.ts';
 import { advise } from '../node/sysctl/change.ts';
 import type { Packet } from '../packet/packet.ts';
 import { sameTable } from '../packet/rule.ts';
+import { isIpvsRefusal } from '../packet/trace/balancer.ts';
 import { type Branch, type Decider, describe, sysctlName } from '../packet/trace/branch.ts';
 import { sh } from '../shell.ts';
 import { inPod, RECREATE } from './attachment.ts';
@@ -160,7 +161,8 @@ async function defaultRouteFor({ node, space }: Stop, pod: Pod, dst: string): Pr
 export function verdictFault(way: Way, stop: Stop, branch: Branch, tunnel?: string): Fault {
   const { decidedBy, sent, packet } = branch;
   const { node, pod } = stop;
-  if (decidedBy.kind === 'rule' || decidedBy.kind === 'policy') return ruleFault(way, stop, branch, tunnel);
+  if (decidedBy.kind === 'rule' || decidedBy.kind === 'policy' || isIpvsRefusal(decidedBy))
+    return ruleFault(way, stop, branch, tunnel);
   if (decidedBy.kind === 'sysctl') return sysctlFault(stop, decidedBy);
   if (!pod) {
     const target = node.podAt(packet.dst);

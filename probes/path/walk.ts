@@ -2,13 +2,13 @@
 import { withPort } from '../address.ts';
 import { messageOf } from '../errors.ts';
 import { isPolicyDecider } from '../flows/network-policy.ts';
-import { serviceProxy } from '../node/services/proxy.ts';
+import { ipvsUse, serviceProxy } from '../node/services/proxy.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import type { Packet } from '../packet/packet.ts';
 import { BY_SENDER } from '../packet/statement.ts';
 import type { Branch } from '../packet/trace/branch.ts';
 import { trace, traceReply } from '../packet/trace/trace.ts';
-import { leave, skipAhead } from './leave.ts';
+import { isUntranslated, leave, skipAhead, untranslated } from './leave.ts';
 import { listenerFault, SIDECAR_PORTS } from './listener.ts';
 import { tooLarge } from './mtu.ts';
 import { linkHolding } from './network.ts';
@@ -98,11 +98,7 @@ async function unseenTaker({ node, pod }: Stop, { packet }: Branch): Promise<str
   if (pod) return undefined;
   const proxy = await node.facts.ifKnown(serviceProxy);
   const other =
-    proxy?.kind === 'replacement'
-      ? proxy.name
-      : proxy?.kind === 'kube-proxy' && proxy.mode === 'ipvs'
-        ? 'IPVS'
-        : undefined;
+    proxy?.kind === 'replacement' ? proxy.name : (await node.facts.ifKnown(ipvsUse)) === 'opaque' ? 'IPVS' : undefined;
   const mayBeService = !linkHolding(node, packet.dst) || (packet.dport ?? 0) >= 30000 || proxy?.kind === 'replacement';
   return other !== undefined && mayBeService ? `what ${other} on node ${node.name} does with it` : undefined;
 }
@@ -126,6 +122,7 @@ async function deliver(way: Way, stop: Stop, branch: Branch): Promise<Ending[]> 
   let fault = await listenerFault(stop, branch);
   const taker = fault || !linkHolding(stop.node, packet.dst) ? await unseenTaker(stop, branch) : undefined;
   if (taker !== undefined) return pastProxy(way, stop, branch, taker);
+  if (fault && isUntranslated(way, packet)) return [{ way, fault: untranslated(stop.node, packet.dst), at: stop }];
   const isProxied = stop.pod !== undefined && sent.dport !== packet.dport && SIDECAR_PORTS.includes(packet.dport ?? 0);
   // The sidecar calls the program on the port that was asked for.
   if (isProxied && sent.in !== undefined) fault ??= await listenerFault(stop, { sent, packet: sent, steps: [] });
@@ -181,11 +178,12 @@ async function branchesOf({ direction, requests }: Way, { space }: Stop, packet:
   const request = requests.findLast(
     ({ stop, branch }) => stop.space === space && answers(packet, branch.packet),
   )?.branch;
-  const { connection, packet: asked = reversed(carried(packet)) } = request ?? {};
+  const { connection, virtual, packet: asked = reversed(carried(packet)) } = request ?? {};
   const { in: link, inPort, direct, mark } = packet;
   const fate = link === undefined ? 'delivered' : 'left';
-  return (await traceReply(space.model, { connection, packet: asked, fate }, { in: link, inPort, direct, mark }))
-    .branches;
+  return (
+    await traceReply(space.model, { connection, virtual, packet: asked, fate }, { in: link, inPort, direct, mark })
+  ).branches;
 }
 
 /** Follows a packet that is sent in a namespace or arrives there, by every way that it can go. It never rejects. */

@@ -1,9 +1,9 @@
 import { defineCheck, skip } from '../check.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
+import { restartRemedy } from '../node/services/restart.ts';
 import { firstOf } from '../text.ts';
 import { ruleDamage } from './facts/rule-damage.ts';
-import { restartRemedy } from './restart.ts';
 
 const MAX_LISTED = 10;
 

@@ -6,11 +6,13 @@ import { serviceRules } from '../node/services/rules.ts';
 import { damagedRules } from './damaged-rules.ts';
 import { duplicateRules } from './duplicate-rules.ts';
 import { flushOnReload } from './flush-on-reload.ts';
+import { ipvsMasquerade } from './ipvs-masquerade.ts';
 import { missingHostPort } from './missing-host-port.ts';
 import { noEndpoints } from './no-endpoints.ts';
 import { splitBackends } from './split-backends.ts';
 import { staleEndpoints } from './stale-endpoints.ts';
 import { staleHostPort } from './stale-host-port.ts';
+import { strictArp } from './strict-arp.ts';
 import { sync } from './sync.ts';
 import { takenHostPort } from './taken-host-port.ts';
 import { untranslated } from './untranslated.ts';
@@ -20,6 +22,8 @@ export const proxy: Area = {
     sync,
     untranslated,
     damagedRules,
+    ipvsMasquerade,
+    strictArp,
     staleEndpoints,
     noEndpoints,
     splitBackends,

@@ -5,11 +5,11 @@ import { describeBlockage } from '../flows/impact.ts';
 import { blockagesOf, flowsOf, tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
 import { kubeletPresence } from '../node/installation.ts';
-import { API_SERVICE, apiServerAddresses, dnsServicesInUse, samePort } from '../node/services/core.ts';
+import { apiServerAddresses, dnsServicesInUse, samePort } from '../node/services/core.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { isNoEndpointsRule } from '../node/services/refusals.ts';
 import { serviceRules } from '../node/services/rules.ts';
-import type { ServicePort } from '../node/services/set.ts';
+import { API_SERVICE, type ServicePort } from '../node/services/set.ts';
 
 const proxyCauses = ['proxy.stale-endpoints', 'proxy.sync'];
 // The Service's pods may be unready because they run on this node, and it is broken.
@@ -41,9 +41,11 @@ export const noEndpoints = defineCheck({
     if ((await facts.get(serviceProxy)).kind !== 'kube-proxy') return skip('kube-proxy is not in use');
     const [{ live }, traced] = await Promise.all([facts.get(serviceRules), facts.get(tracedFlows)]);
     const failures = blockagesOf(traced, 'proxy')
-      .filter(({ cause }) => isNoEndpointsRule(cause.rule))
+      .filter(({ cause }) => !cause.rule || isNoEndpointsRule(cause.rule))
       .flatMap((blockage) => blockage.failures);
-    const answered = flowsOf(traced, 'dns').some(({ status }) => status === 'passes') && live?.mode !== 'ipvs';
+    const answered = flowsOf(traced, 'dns').some(
+      ({ status, flow }) => status === 'passes' && flow.to.service !== 'opaque',
+    );
     const needed = [
       ...(await facts.get(apiServerAddresses)),
       ...(answered ? [] : await facts.get(dnsServicesInUse)),

@@ -12,13 +12,13 @@ import { podNetwork } from '../node/pods/network.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
 import { isNoEndpointsRule } from '../node/services/refusals.ts';
+import { restartRemedy } from '../node/services/restart.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import { jumpsInto } from '../node/services/tables.ts';
 import { chainLabel, nftFamilyOf, toolOf } from '../packet/rule.ts';
 import type { Step } from '../packet/trace/branch.ts';
 import { sh } from '../shell.ts';
 import { ruleFlushers } from './facts/rule-flushers.ts';
-import { restartRemedy } from './restart.ts';
 
 type Diagnosis = Pick<Problem, 'subject' | 'evidence' | 'remedy' | 'explainedBy'> & {
   /** Completed by ", which stops pods from …". */
@@ -132,19 +132,19 @@ export const untranslated = defineCheck({
   id: 'proxy.untranslated',
   title: 'Packets to a ClusterIP are translated to an endpoint',
   about:
-    "A ClusterIP exists only in kube-proxy's rules. Without them a packet leaves the node as it is, and is lost. " +
+    "A ClusterIP exists only in kube-proxy's rules, or in IPVS. Without them a packet leaves the node as it is, and is lost. " +
     "This check reports the traced flows that end so, and tells why: the rules are gone, as after a firewall's " +
     'reload; the jump to them is gone; a NOTRACK or an earlier NAT rule takes the packet past them; or no Service ' +
     'has that address.',
   quietOn: [
-    'eBPF, OVS or IPVS in place of Service rules',
+    'eBPF or OVS in place of Service rules',
     'NodeLocal DNS, or a cluster DNS address that is no Service',
     'the first two minutes after boot',
   ],
   symptoms: ['dial tcp …:443: i/o timeout', 'dial tcp …:443: connect: network is unreachable'],
   async run(facts) {
     const traced = await facts.get(tracedFlows);
-    const refused = blockagesOf(traced, 'proxy').filter(({ cause }) => !isNoEndpointsRule(cause.rule));
+    const refused = blockagesOf(traced, 'proxy').filter(({ cause }) => cause.rule && !isNoEndpointsRule(cause.rule));
     const blockages = [...blockagesOf(traced, 'untranslated'), ...refused];
     if (blockages.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
 

@@ -158,7 +158,9 @@ t.test('on call', { skip: needsImage(), timeout }, async (t) => {
     await snapshot(node1, 'bad');
     for (const good of ['before', 'peer']) {
       const expected = { length: 2, 0: /^\+ critical firewall.blocked-flow/, 1: /^\+ .*FORWARD: -j REJECT/ };
-      t.match(changes(await diff(good, 'bad')), expected, good);
+      // The probes fail too, because of that rule.
+      const causes = changes(await diff(good, 'bad')).filter((line) => !/^\+ \w+ (traffic\.|dns\.lookup)/.test(line));
+      t.match(causes, expected, `${good}: ${causes.join('; ')}`);
     }
   });
 

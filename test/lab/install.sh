@@ -7,6 +7,7 @@ packages=(
   iproute2 iptables nftables ipset conntrack procps util-linux systemd openssl curl ca-certificates git zstd bzip2 gcc libc6-dev
   containerd runc containernetworking-plugins buildah busybox-static debootstrap debian-archive-keyring
   firewalld ufw dbus dnsmasq-base prometheus chromium
+  user-mode-linux kmod ipvsadm
 )
 [ "${1:-}" != --bench ] || packages+=(time wrk prometheus-node-exporter)
 services=(containerd firewalld ufw prometheus prometheus-node-exporter)

@@ -52,7 +52,7 @@ export const coreServices = (ip, dns = [ip.peerPod], dnsSpec = {}) => [
 ];
 
 /** Starts kube-proxy on a staged node, and waits for its first sync to end, well or badly. */
-export async function startKubeProxy(t, { node, ip }, { mode, objects = coreServices(ip), env, log }) {
+export async function startKubeProxy(t, { node, ip }, { mode, objects = coreServices(ip), env, log, flags = [] }) {
   const file = `${scratch(t)}/objects.json`;
   const fixed = [
     {
@@ -77,9 +77,9 @@ export async function startKubeProxy(t, { node, ip }, { mode, objects = coreServ
   await eventually('the stand-in API server', () => node.sh('curl -sf 127.0.0.1:8080/nodes'));
 
   // The conntrack settings at 0 keep it from changing the machine's.
-  const flags = `--master=http://127.0.0.1:8080 --hostname-override=node --proxy-mode=${mode} --cluster-cidr=${ip.clusterCidr}
+  const usual = `--master=http://127.0.0.1:8080 --hostname-override=node --proxy-mode=${mode} --cluster-cidr=${ip.clusterCidr}
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0`;
-  node.start([binary, ...flags.split(/\s+/)], { env, stderr: log ? openSync(log, 'a') : 'ignore' });
+  node.start([binary, ...usual.split(/\s+/), ...flags], { env, stderr: log ? openSync(log, 'a') : 'ignore' });
   const family = ip.hostBits === 32 ? 'IPv4' : 'IPv6';
   const ended = new RegExp(`^kubeproxy_sync_proxy_rules_duration_seconds_count.*${family}`, 'm');
   await eventually('a sync', async () => ended.test(await node.sh('curl -sf 127.0.0.1:10249/metrics')));

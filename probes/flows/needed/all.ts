@@ -3,7 +3,7 @@ import { defineFact } from '../../facts.ts';
 import { isRecent } from '../../node/age.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { podNetwork } from '../../node/pods/network.ts';
-import { serviceProxy } from '../../node/services/proxy.ts';
+import { ipvsUse, serviceProxy } from '../../node/services/proxy.ts';
 import type { Choices } from '../flow.ts';
 import { surroundings } from '../surroundings.ts';
 import { agentFlows, kubeletFlows, listenerFlows, tunnelFlows } from './host-flows.ts';
@@ -37,8 +37,7 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
   if (!throughNetfilter) limits.push(`pod and Service flows are not traced, because ${carriers[dataplane]}`);
   else if (proxy.kind === 'replacement')
     limits.push(`Service flows are not traced, because ${proxy.name} carries them`);
-  else if (proxy.kind === 'kube-proxy' && proxy.mode === 'ipvs')
-    limits.push('Service flows are traced only as far as IPVS');
+  else if ((await facts.get(ipvsUse)) === 'opaque') limits.push('Service flows are traced only as far as IPVS');
   if (families.length === 0) limits.push('no flow is traced, because the node has no address');
   else if (throughNetfilter && families.every(({ pods }) => pods.length === 0)) {
     const why = starting ? 'has only just started, and shows no pod' : 'shows no pod and no pod subnet';

@@ -3,7 +3,7 @@ import { addressOf, isLoopback } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { nodePorts } from '../../node/services/node-ports.ts';
-import { serviceProxy } from '../../node/services/proxy.ts';
+import { ipvsUse, serviceProxy } from '../../node/services/proxy.ts';
 import type { Model } from '../../packet/model.ts';
 import { routeTo } from '../../packet/route/query.ts';
 import { trace } from '../../packet/trace/trace.ts';
@@ -70,7 +70,7 @@ async function fromOutside(
 export async function nodePortFlows(facts: Facts, around: Surroundings): Promise<Choices[]> {
   const proxy = await facts.get(serviceProxy);
   if (proxy.kind !== 'kube-proxy') return [];
-  const to: Partial<End> = { name: 'a NodePort', service: proxy.mode === 'ipvs' ? 'ipvs' : undefined };
+  const to: Partial<End> = { name: 'a NodePort', service: await facts.get(ipvsUse) };
   const ports = sample((await facts.get(nodePorts)).filter(({ refused }) => !refused));
   // A node that passes a connection on gives it its own address. In a tunnel that is one from the pod range.
   const isDirect =
@@ -99,7 +99,7 @@ export async function hostPortFlows(facts: Facts, around: Surroundings): Promise
 function isUnserved({ flow, cause, request }: Failure): boolean {
   if (!isOptional(flow)) return false;
   if (cause.kind === 'proxy' || cause.kind === 'untranslated') return true;
-  const needsNat = flow.kind === 'host-port' || (flow.kind === 'node-port' && flow.to.service !== 'ipvs');
+  const needsNat = flow.kind === 'host-port' || (flow.kind === 'node-port' && flow.to.service === undefined);
   const reachedNode = request.base?.hook === 'input' || request.fate === 'delivered';
   return needsNat && reachedNode && !request.rewrites.some(({ kind }) => kind === 'dnat');
 }

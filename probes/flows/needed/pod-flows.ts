@@ -3,7 +3,9 @@ import type { Facts } from '../../facts.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { apiServerAddresses, clusterDnsAddresses, type ServiceAddress } from '../../node/services/core.ts';
-import { serviceProxy } from '../../node/services/proxy.ts';
+import { ipvsUse, serviceProxy } from '../../node/services/proxy.ts';
+import { serviceRules } from '../../node/services/rules.ts';
+import type { Endpoint } from '../../packet/packet.ts';
 import { ANY_PORT, type Choices, type End, type Flow, type FlowKind } from '../flow.ts';
 import { redirectsTo } from '../reachable-rules.ts';
 import type { Surroundings } from '../surroundings.ts';
@@ -36,18 +38,35 @@ async function dnsServers(facts: Facts, around: Surroundings): Promise<ServiceAd
     });
 }
 
+export function stateOf(inRules: ServiceAddress['inRules'], ipvs: 'ipvs' | 'opaque' | undefined): End['service'] {
+  if (ipvs === 'ipvs') return ipvs;
+  return inRules === 'missing' ? inRules : (ipvs ?? 'translated');
+}
+
+/** Under IPVS the node's own requests need a masquerade, which the way to an API server on this node does not show. */
+async function toFarService(facts: Facts, { node, local, pods, family }: Surroundings): Promise<Choices[]> {
+  const isFar = ({ address }: Endpoint): boolean => !local.has(address) && !pods.some((pod) => pod.address === address);
+  for (const it of (await facts.get(serviceRules)).live?.ports ?? []) {
+    const { address, protocol, port } = it;
+    if (protocol !== 'tcp' || familyOf(address) !== family || !(await it.endpoints()).some(isFar)) continue;
+    const to: End = { name: 'a Service', address, observed: true, service: 'ipvs' };
+    return [[{ kind: 'node-service', from: node, to, protocol, port }]];
+  }
+  return [];
+}
+
 export async function serviceFlows(facts: Facts, around: Surroundings): Promise<Choices[]> {
   const proxy = await facts.get(serviceProxy);
   if (proxy.kind === 'replacement') return [];
-  const ipvs = proxy.kind === 'kube-proxy' && proxy.mode === 'ipvs';
+  const ipvs = await facts.get(ipvsUse);
   const services = (await facts.get(apiServerAddresses)).filter(({ address }) => familyOf(address) === around.family);
   const hasRules = services.some(({ inRules }) => inRules !== 'missing');
   const target = (name: string, { address, port, protocol, inRules, origins }: ServiceAddress): Target => {
     // The kubelet may name a resolver that is no Service, as with GKE's Cloud DNS.
     if (hasRules && inRules === 'missing' && origins[0] === 'kubelet')
       return { to: { name, address, observed: true }, protocol, port };
-    const state = inRules === 'missing' ? 'missing' : ipvs ? 'ipvs' : 'translated';
-    const service = around.local.has(address) && state !== 'ipvs' ? undefined : state;
+    const state = stateOf(inRules, ipvs);
+    const service = around.local.has(address) && state !== ipvs ? undefined : state;
     return { to: { name, address, observed: true, service }, protocol, port };
   };
   const api = services.map((service) => target('the API server', service));
@@ -65,6 +84,9 @@ export async function serviceFlows(facts: Facts, around: Surroundings): Promise<
   return [
     ...[...api, ...direct].map((it) => fromPods(around, 'pod-api', it)),
     ...api.map((it): Choices => [{ kind: 'node-api', from: around.node, ...it }]),
+    ...(ipvs === 'ipvs' && around.apiServers.every(({ address }) => around.local.has(address))
+      ? await toFarService(facts, around)
+      : []),
     ...(await dnsServers(facts, around)).map((it) =>
       fromPods(around, it.protocol === 'udp' ? 'dns' : 'dns-tcp', target('the cluster DNS', it)),
     ),

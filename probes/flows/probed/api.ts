@@ -3,7 +3,8 @@ import { defineFact, type Facts } from '../../facts.ts';
 import type { Aim } from '../../host/net/probe.ts';
 import { kubeletPresence } from '../../node/installation.ts';
 import { apiServerAddresses, type ServiceAddress } from '../../node/services/core.ts';
-import { serviceProxy } from '../../node/services/proxy.ts';
+import { ipvsUse, serviceProxy } from '../../node/services/proxy.ts';
+import { stateOf } from '../needed/pod-flows.ts';
 import { fromNode, type Origin, originsFor } from './origins.ts';
 import { arrives, FEW_REPEATS, type Probe, probe, type Target, type Try } from './probe.ts';
 
@@ -19,9 +20,7 @@ export interface ApiProbes {
 /** Tells the tracer whether kube-proxy's rules must translate the address. */
 export async function serviceState(facts: Facts, { inRules }: ServiceAddress): Promise<Target['service']> {
   const proxy = await facts.ifKnown(serviceProxy);
-  if (proxy?.kind === 'replacement') return undefined;
-  if (inRules === 'missing') return inRules;
-  return proxy?.kind === 'kube-proxy' && proxy.mode === 'ipvs' ? 'ipvs' : 'translated';
+  return proxy?.kind === 'replacement' ? undefined : stateOf(inRules, await facts.ifKnown(ipvsUse));
 }
 
 export const apiProbes = defineFact(async (host, facts): Promise<ApiProbes> => {

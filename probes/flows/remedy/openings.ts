@@ -28,6 +28,8 @@ function outsideAccept({ flow, leg, cause, lost }: Failure, widen: (address: str
   }
   if (flow.kind !== 'node-port' && flow.kind !== 'host-port') return undefined;
   if (leg === 'reply') return { src: widen(src), established: true };
+  // Conntrack does not count what IPVS does as a DNAT.
+  if (lost.virtual) return { dst: widen(dst) };
   if (lost.rewrites.some(({ kind }) => kind === 'dnat')) return { dst: widen(dst), translated: true };
   const wholeRange =
     flow.kind === 'node-port' && cause.rule?.selector.dport === undefined && covers(NODE_PORTS, { dport });
@@ -49,6 +51,16 @@ export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
   const outside = outsideAccept(failure, (address) => podRange(address) ?? address);
   if (outside) return [outside];
 
+  // IPVS takes pods' packets for every Service by way of INPUT, and only two of those Services are traced.
+  if (
+    flow.to.service === 'ipvs' &&
+    flow.kind !== 'own' &&
+    leg === 'request' &&
+    hook === 'input' &&
+    podRange(src) !== undefined
+  )
+    return [{ src: podRange(src), dst: around.serviceRangeOf?.(dst) ?? dst }];
+
   // Kubernetes promises that any pod reaches any other. Only NetworkPolicy may limit that.
   // One connection that someone has asked about gets no more than its own port.
   if (flow.kind !== 'own' && podRange(src) !== undefined && podRange(dst) !== undefined)
@@ -58,8 +70,8 @@ export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
   const ports = leg === 'request' ? { dport: port } : { sport: port };
   const traffic = flow.kind === 'relayed' ? {} : { protocol, ...ports };
   const match = leg === 'request' ? traffic : { ...traffic, established: request.connection && true };
-  // In these hooks one end is the node anyway, under whichever of its addresses.
-  const sources = hook === 'output' ? [undefined] : widen(src);
+  // In these hooks one end is the node anyway, under whichever of its addresses, unless IPVS passes the packet on.
+  const sources = hook === 'output' && (!lost.virtual || around.local.has(src)) ? [undefined] : widen(src);
   const destinations = hook === 'input' ? [undefined] : widen(dst);
   return sources.flatMap((from) => destinations.map((to) => ({ src: from, dst: to, ...match })));
 }

@@ -4,7 +4,7 @@ import { remoteApiServer } from '../addresses.ts';
 import { dnsService, kubernetesService, type Service } from '../cluster.ts';
 import { kubeletSettings } from '../kubelet/settings.ts';
 import { serviceRules } from './rules.ts';
-import type { ServicePort } from './set.ts';
+import { API_SERVICE, type ServicePort } from './set.ts';
 
 export type Origin = 'api' | 'rules' | 'environment' | 'kubelet';
 
@@ -34,7 +34,6 @@ type Claim = Pick<ServiceAddress, 'name' | 'address' | 'port' | 'protocol'> & {
   endpoints?: ServiceEndpoint[];
 };
 
-export const API_SERVICE = 'default/kubernetes';
 const dnsServiceName = /^(kube-system\/(kube-dns|coredns|rke2-coredns-rke2-coredns)|openshift-dns\/dns-default)$/;
 
 export function samePort(a: Pick<ServicePort, 'address' | 'port' | 'protocol'>, b: typeof a): boolean {

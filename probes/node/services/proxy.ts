@@ -1,6 +1,7 @@
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Store } from '../../packet/rule.ts';
 import { hostProcesses, links } from '../basics.ts';
+import { packetModel } from '../packet-model.ts';
 import { podNetwork } from '../pods/network.ts';
 import { kubeProxyEmbedded, kubeProxyProcess, reportedMode } from './kube-proxy.ts';
 import { serviceRules } from './rules.ts';
@@ -46,4 +47,11 @@ export const serviceProxy = defineFact(async (_, facts): Promise<ServiceProxy> =
   // IPVS mode keeps its few helper rules in iptables.
   const store = live?.store ?? others.find(({ mode }) => mode === 'iptables')?.store;
   return { kind: 'kube-proxy', mode: reported ?? live?.mode, store, running: answers || embedded };
+});
+
+/** Whether kube-proxy uses IPVS. It is `opaque` where the tracer cannot follow it, as in a snapshot of the first release. */
+export const ipvsUse = defineFact(async (_, facts): Promise<'ipvs' | 'opaque' | undefined> => {
+  const proxy = await facts.get(serviceProxy);
+  if (proxy.kind !== 'kube-proxy' || proxy.mode !== 'ipvs') return undefined;
+  return (await (await facts.get(packetModel)).virtualServers?.()) ? 'ipvs' : 'opaque';
 });

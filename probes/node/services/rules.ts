@@ -1,7 +1,7 @@
 import { canonical } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
 import type { Store } from '../../packet/rule.ts';
-import { links } from '../basics.ts';
+import { packetModel } from '../packet-model.ts';
 import { iptablesServices } from './iptables.ts';
 import { ipvsServices } from './ipvs.ts';
 import { reportedMode } from './kube-proxy.ts';
@@ -29,7 +29,7 @@ export const hintedStores = defineFact(async (_, facts): Promise<Store[]> => {
 export const serviceRules = defineFact(async (host, facts): Promise<ServiceRules> => {
   const tables = await facts.get(ruleTables);
   const found = await Promise.all([
-    ipvsServices(host, await facts.get(links)),
+    ipvsServices(host, await facts.get(packetModel)),
     nftablesServices(tables),
     iptablesServices(tables, 'iptables-nft'),
     iptablesServices(tables, 'iptables-legacy'),

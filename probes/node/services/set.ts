@@ -3,6 +3,8 @@ import type { Evidence } from '../../finding.ts';
 import type { Endpoint } from '../../packet/packet.ts';
 import type { Store, Table } from '../../packet/rule.ts';
 
+export const API_SERVICE = 'default/kubernetes';
+
 export const proxyModes = ['iptables', 'nftables', 'ipvs'] as const;
 export type ProxyMode = (typeof proxyModes)[number];
 

@@ -1,5 +1,5 @@
 import type { Route, RoutingRule } from '../../host/net/routing.ts';
-import type { Hook, Packet, Rewrite } from '../packet.ts';
+import type { Endpoint, Hook, Packet, Rewrite } from '../packet.ts';
 import { type BaseChain, chainLabel, type Rule, ruleLabel } from '../rule.ts';
 import type { Action } from '../statement.ts';
 
@@ -65,6 +65,8 @@ export interface Branch {
   mark?: number;
   /** The rules that translated it. A reply has none of its own. */
   rewrites: Rewrite[];
+  /** The virtual server by which IPVS took it or, for a reply, its request. */
+  virtual?: Endpoint;
   /** What this branch assumes. Empty for one that is certain, given its random choices. */
   doubts: Doubt[];
   steps: Step[];

@@ -1,3 +1,4 @@
+import type { Hook } from '../packet.ts';
 import { isOnLoopback } from '../state.ts';
 import type { Decider } from './branch.ts';
 import { changing, merge, type OpenBranch, withStep } from './open-branch.ts';
@@ -19,7 +20,7 @@ export class Journey {
     const leaving: OpenBranch[] = [];
     for (const routed of await this.route(branch, 'output')) {
       // The rest of the hook still sees the first route's interface, whatever a rule changes.
-      for (const passed of await this.walk.hook('output', [routed])) {
+      for (const passed of await this.hook('output', [routed])) {
         leaving.push(...(passed.packet.reroute ? await this.route(passed, 'output') : [passed]));
       }
     }
@@ -29,11 +30,16 @@ export class Journey {
       .filter(({ packet }) => packet.out === 'lo')
       .map((each) => changing(each, { in: 'lo', out: undefined, looped: true }));
     const back = await this.walk.hook('prerouting', await this.walk.hook('ingress', looped));
-    this.finish(await this.walk.hook('input', back), 'delivered');
+    this.finish(await this.hook('input', back), 'delivered');
   }
 
   async receive(branch: OpenBranch): Promise<void> {
     await this.dispatch(await this.walk.hook('prerouting', await this.walk.hook('ingress', [branch])));
+  }
+
+  /** One of the hooks in which IPVS may act too. */
+  protected hook(hook: Hook, branches: OpenBranch[]): Promise<OpenBranch[]> {
+    return this.walk.hook(hook, branches);
   }
 
   protected async dispatch(branches: OpenBranch[]): Promise<void> {
@@ -41,12 +47,12 @@ export class Journey {
     for (const branch of branches) routed.push(...(await this.route(branch, 'input')));
     const forwarded = merge(routed.filter(({ packet }) => packet.out !== undefined));
     const local = merge(routed.filter(({ packet }) => packet.out === undefined));
-    this.finish(await this.walk.hook('input', local), 'delivered');
+    this.finish(await this.hook('input', local), 'delivered');
     await this.forward(forwarded);
   }
 
   protected async forward(branches: OpenBranch[]): Promise<void> {
-    await this.leave(await this.walk.hook('postrouting', await this.walk.hook('forward', branches)));
+    await this.leave(await this.walk.hook('postrouting', await this.hook('forward', branches)));
   }
 
   protected leave(branches: OpenBranch[]): Promise<void> {

@@ -1,9 +1,11 @@
 import { fromNumber } from '../../address.ts';
 import type { Link } from '../../host/net/links.ts';
 import type { Model } from '../model.ts';
+import type { Hook } from '../packet.ts';
 import type { Router } from '../route/router.ts';
 import { routingRuleText } from '../route/text.ts';
 import type { PacketState } from '../state.ts';
+import { Balancer } from './balancer.ts';
 import type { Decider } from './branch.ts';
 import { Forwarding, type Routed } from './forwarding.ts';
 import { Journey } from './journey.ts';
@@ -16,6 +18,7 @@ export class RoutedJourney extends Journey {
   readonly #router: Router;
   readonly #links: Link[];
   readonly #forwarding: Forwarding;
+  readonly #balancer: Balancer;
 
   constructor(walk: Walk, model: Model, router: Router, links: Link[]) {
     super(walk);
@@ -23,6 +26,12 @@ export class RoutedJourney extends Journey {
     this.#router = router;
     this.#links = links;
     this.#forwarding = new Forwarding(model, router, links);
+    this.#balancer = new Balancer(walk, model, router, (branch) => this.send(branch));
+  }
+
+  protected override async hook(hook: Hook, branches: OpenBranch[]): Promise<OpenBranch[]> {
+    const [first] = branches;
+    return first ? this.walk.hook(hook, branches, await this.#balancer.stages(hook, first.packet.reply)) : [];
   }
 
   override async receive(branch: OpenBranch): Promise<void> {
@@ -65,8 +74,8 @@ export class RoutedJourney extends Journey {
       return;
     }
     const crossed = await this.#cross([branch], ', unseen by netfilter');
-    const { translated, original } = branch.packet;
-    if (!translated || (translated.dst === original.dst && translated.dport === original.dport)) {
+    const { original, translated = original, virtual } = branch.packet;
+    if (!virtual && translated.dst === original.dst && translated.dport === original.dport) {
       this.finish(crossed, 'left');
       return;
     }
@@ -134,9 +143,12 @@ export class RoutedJourney extends Journey {
 
   protected override async route(branch: OpenBranch, direction: 'input' | 'output'): Promise<OpenBranch[]> {
     const packet = { ...branch.packet, ...branch.packet.reroute };
-    const found = this.#router.lookup(packet);
+    // IPVS finds the route to a real server by its address alone, as if the node were the sender.
+    const isBalanced = direction === 'output' && packet.virtual && !packet.reply;
+    const query = isBalanced ? { dst: packet.dst, mark: packet.reroute ? packet.mark : 0n } : packet;
+    const found = this.#router.lookup(query);
     const rule = found.doubted;
-    const other = rule && this.#router.lookup({ ...packet, assume: true });
+    const other = rule && this.#router.lookup({ ...query, assume: true });
     const lookups = other && other.route !== found.route ? [found, other] : [found];
     const next: OpenBranch[] = [];
     for (const [outcome, lookup] of lookups.entries()) {

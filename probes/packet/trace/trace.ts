@@ -1,4 +1,4 @@
-import { familyOf, toNumber } from '../../address.ts';
+import { familyOf, fromNumber, toNumber } from '../../address.ts';
 import { RulesChanged } from '../limits.ts';
 import type { Model } from '../model.ts';
 import type { Packet } from '../packet.ts';
@@ -45,10 +45,11 @@ function errnoOf({ verdict, errno, rejectWith = '', branch: { packet } }: EndedB
 function branchOf(ended: EndedBranch, sent: Packet): Branch {
   const { branch, verdict, decidedBy, stack, base, fate } = ended;
   const { packet, route, routingRule, assumptions } = branch;
-  const { rewrites, ctMark: mark } = packet;
+  const { rewrites, ctMark: mark, virtual } = packet;
   return {
     ...{ verdict, decidedBy, stack, base, fate, route, routingRule, sent, rewrites },
     mark: packet.mark === undefined ? undefined : Number(packet.mark),
+    ...(virtual && { virtual: { address: fromNumber(virtual.dst, packet.family), port: virtual.dport } }),
     errno: errnoOf(ended),
     packet: packetOf(packet),
     doubts: assumptions.map(({ at, why }) => ({ at, why })),
@@ -178,10 +179,10 @@ function asReply(packet: PacketState, connection: Connection | undefined, reques
 /** Walks the reply to an accepted branch. It arrives where the branch left, unless `arrival` says otherwise. */
 export async function traceReply(
   model: Model,
-  accepted: Pick<Branch, 'packet' | 'fate' | 'connection'>,
+  accepted: Pick<Branch, 'packet' | 'fate' | 'connection' | 'virtual'>,
   arrival?: Pick<Packet, 'in' | 'inPort' | 'direct' | 'mark'>,
 ): Promise<Trace> {
-  const { packet: request, fate, connection } = accepted;
+  const { packet: request, fate, connection, virtual } = accepted;
   const reply: Packet = {
     src: request.dst,
     dst: request.src,
@@ -191,5 +192,6 @@ export async function traceReply(
     ...(fate === 'left' && (arrival ?? { in: request.out, inPort: request.outPort })),
     outPort: request.inPort,
   };
-  return follow(model, reply, asReply(stateOf(reply), connection, request));
+  const state = { ...stateOf(reply), virtual: virtual && { dst: toNumber(virtual.address), dport: virtual.port } };
+  return follow(model, reply, asReply(state, connection, request));
 }

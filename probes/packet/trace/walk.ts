@@ -15,6 +15,12 @@ const CONNTRACK_PRIORITY = -200;
 /** All NAT chains run at these priorities. A chain's own priority only orders it among the other NAT chains. */
 const natPriority: Partial<Record<Hook, number>> = { prerouting: -100, output: -100, input: 100, postrouting: 100 };
 
+/** Something that runs in a hook. It returns the branches that go on. */
+export interface Stage {
+  priority: number;
+  run: (live: OpenBranch[]) => Promise<OpenBranch[]>;
+}
+
 interface Place {
   table: Table;
   base: BaseChain;
@@ -72,7 +78,7 @@ export class Walk {
   }
 
   /** Returns the branches that the hook lets through. */
-  async hook(hook: Hook, branches: OpenBranch[]): Promise<OpenBranch[]> {
+  async hook(hook: Hook, branches: OpenBranch[], others: Stage[] = []): Promise<OpenBranch[]> {
     const chains = this.#places(hook, false);
     const stages = chains
       .filter(({ base }) => base.type !== 'nat')
@@ -92,7 +98,8 @@ export class Walk {
       stages.push({ priority, run: (live) => (hook === 'output' ? watching('dst', live, nat) : nat(live)) });
 
     let live = branches;
-    for (const { run } of stages.sort((a, b) => a.priority - b.priority)) if (live.length > 0) live = await run(live);
+    for (const { run } of [...stages, ...others].sort((a, b) => a.priority - b.priority))
+      if (live.length > 0) live = await run(live);
     return live;
   }
 
@@ -100,7 +107,10 @@ export class Walk {
   async #nat(hook: Hook, places: Place[], branches: OpenBranch[]): Promise<OpenBranch[]> {
     const kind = hook === 'prerouting' || hook === 'output' ? 'dnat' : 'snat';
     const isOpen = ({ packet }: OpenBranch): boolean =>
-      packet.state === 'new' && !packet.looped && !packet.rewrites.some((rewrite) => rewrite.kind === kind);
+      packet.state === 'new' &&
+      !packet.looped &&
+      !(kind === 'dnat' && packet.virtual) &&
+      !packet.rewrites.some((rewrite) => rewrite.kind === kind);
     let live = branches;
     for (const place of places)
       live = [...live.filter((branch) => !isOpen(branch)), ...(await this.#baseChain(place, live.filter(isOpen)))];

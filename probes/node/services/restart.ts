@@ -1,6 +1,6 @@
-import type { Facts } from '../facts.ts';
-import type { Remedy } from '../finding.ts';
-import { kubeProxyRestart } from '../node/services/kube-proxy.ts';
+import type { Facts } from '../../facts.ts';
+import type { Remedy } from '../../finding.ts';
+import { kubeProxyRestart } from './kube-proxy.ts';
 
 export async function restartRemedy(facts: Facts): Promise<Remedy> {
   const commands = await facts.get(kubeProxyRestart);
