@@ -1,6 +1,6 @@
 import { recordedOr } from '../errors.ts';
 import type { Link } from '../host/net/links.ts';
-import type { TableListing } from '../host/net/netfilter/listing.ts';
+import { LARGE_IPSET, type TableListing } from '../host/net/netfilter/listing.ts';
 import type { NetworkSource } from '../host/net/source.ts';
 import { memoized } from '../memoized.ts';
 import { parseIpset } from './iptables/ipset.ts';
@@ -15,12 +15,17 @@ import type { IpSet } from './statement.ts';
 
 export const QUEUES = 'netfilter/nfnetlink_queue';
 
+const withSetsOf = (native: Table, printed: Table): Table => ({
+  ...printed,
+  elements: (name) => native.elements(name),
+  lookup: async (name) => native.lookup?.(name),
+});
+
 /** iptables prints a rule that nft added without its sets. Those rules are taken from nft's listing of the table. */
 function withSetRules(printed: Table, native: Table): Table {
   const usesSets = ({ sets, text }: Rule): boolean => sets.length > 0 || /^[^"]*("[^"]*"[^"]*)*\{ /.test(text);
   return {
-    ...printed,
-    elements: (name) => native.elements(name),
+    ...withSetsOf(native, printed),
     rules: memoized(async (name) => {
       const [rules, others = []] = await Promise.all([printed.rules(name), native.rules(name)]);
       if (!rules || !others.some(usesSets)) return rules;
@@ -33,26 +38,28 @@ function withSetRules(printed: Table, native: Table): Table {
 export function tableOf(host: NetworkSource, { text, objects = [], partial, ...id }: TableListing): Table {
   const { family, table } = id;
   const chain = (name: string): Promise<unknown[] | undefined> => host.nftChain(family, table, name);
+  const holds = (set: string, address: string): Promise<boolean> => host.nftSetHolds(family, table, set, address);
   if (text === undefined)
-    return nftTable(id, objects, partial ? { chain, set: (name) => host.nftSet(family, table, name) } : undefined);
-  if (!partial && objects.length > 0) return withSetRules(iptablesTable(id, text), nftTable(id, objects));
+    return nftTable(id, objects, partial ? { chain, set: (name) => host.nftSet(family, table, name) } : undefined, holds);
+  const native = nftTable(id, objects, undefined, holds);
+  if (!partial && objects.length > 0) return withSetRules(iptablesTable(id, text), native);
   if (!partial) return iptablesTable(id, text);
   if (id.store === 'iptables-legacy')
     return partialIptablesTable(id, text, (name) => host.legacyChain(family, table, name));
   // iptables-nft has one answer for a chain that is missing and for one that only nft can read.
-  return partialIptablesTable(
-    id,
-    text,
-    async (name) =>
-      (await host.iptablesChain(family, table, name)) ??
-      nftChainRules({ ...id, store: 'nftables' }, name, (await chain(name)) ?? []),
-    (name) => nftTable(id, objects).elements(name),
-  );
+  const read = async (name: string): Promise<string | Rule[] | undefined> =>
+    (await host.iptablesChain(family, table, name)) ??
+    nftChainRules({ ...id, store: 'nftables' }, name, (await chain(name)) ?? []);
+  return withSetsOf(native, partialIptablesTable(id, text, read));
 }
 
 export function modelOf(host: NetworkSource, links = (): Promise<Link[]> => host.links()): Model {
   const ipset = memoized(async (name: string): Promise<IpSet | undefined> => {
     const text = await host.ipset(name);
+    if (text?.endsWith(LARGE_IPSET)) {
+      const lookup = memoized((entry: string) => host.ipsetHolds(name, entry));
+      return { ...parseIpset(text.slice(0, -LARGE_IPSET.length)), lookup };
+    }
     const set = text === undefined ? undefined : parseIpset(text);
     // The kernel allows no list of sets inside another.
     return set && { ...set, members: await Promise.all(set.memberNames.map(ipset)) };

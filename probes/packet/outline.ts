@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
-import { addressOf, contains, families, type Family, networkOf } from '../address.ts';
+import { addressOf, families, type Family, familyOf, networkOf } from '../address.ts';
 import type { Route } from '../host/net/routing.ts';
-import { obtain } from '../memoized.ts';
+import { obtain, whileAlike, whileSame } from '../memoized.ts';
 import { passingChain, passingLink } from '../workload-names.ts';
+import { isServiceLink } from './ipvs.ts';
 import type { Model } from './model.ts';
 import { routeText, routingRuleText } from './route/text.ts';
 import { chainLabel, type Rule } from './rule.ts';
@@ -16,75 +17,95 @@ function isPassing({ comment = '', jumps, selector }: Rule): boolean {
   return forWorkload || passingComment.test(comment);
 }
 
-/** Replaces what differs from node to node by its role. */
-async function anonymiser(model: Model): Promise<(line: string) => string> {
-  const roles = new Map<string, string>();
-  for (const { name, addresses, kind } of (await model.links()).filter((link) => link.name !== 'lo')) {
-    for (const { cidr } of addresses) {
-      if (kind === 'bridge') roles.set(networkOf(cidr), `<subnet of ${name}>`);
-      for (const suffix of ['', '/32', '/128']) roles.set(addressOf(cidr) + suffix, `<address of ${name}>`);
-    }
-  }
-  return (line) => line.replace(/[\da-f]*[.:][\da-f.:]*[\da-f:](\/\d+)?/g, (word) => roles.get(word) ?? word);
+/** Each of the node's own addresses and bridged subnets, with its role. */
+async function rolesOf(model: Model): Promise<[string, string][]> {
+  return (await model.links())
+    .filter((link) => link.name !== 'lo' && !isServiceLink(link))
+    .flatMap(({ name, addresses, kind }) =>
+      addresses.flatMap(({ cidr }): [string, string][] => [
+        ...(kind === 'bridge' ? [[networkOf(cidr), `<subnet of ${name}>`] satisfies [string, string]] : []),
+        ...['', '/32', '/128'].map((suffix): [string, string] => [addressOf(cidr) + suffix, `<address of ${name}>`]),
+      ]),
+    );
 }
 
-async function ruleLines(model: Model, family: Family): Promise<string[]> {
-  const lines: string[] = [];
-  for (const table of await model.tables(family)) {
-    if (family === 'ipv6' && !table.family.startsWith('ip')) continue;
-    for (const base of table.baseChains) lines.push(`${chainLabel(base)}: policy ${base.policy}`);
-    const names = table.chainNames ?? table.baseChains.map(({ chain }) => chain);
-    for (const chain of names.filter((name) => !passingChain.test(name)).sort()) {
-      const rules = ((await table.rules(chain)) ?? []).filter((rule) => !isPassing(rule));
-      // Calico's comment is a hash of the rule and of those before it.
-      const text = (rule: Rule): string => rule.text.replace(/^-A \S+ ?| ?(-m comment --)?comment "cali:[^"]*"/g, '');
-      for (const rule of rules) lines.push(`${chainLabel(rule)}: ${text(rule).trim()}`);
+/** Replaces what differs from node to node by its role. */
+function anonymised(lines: string[], roles: Map<string, string>): string[] {
+  return lines.map((line) => line.replace(/[\da-f]*[.:][\da-f.:]*[\da-f:](\/\d+)?/g, (word) => roles.get(word) ?? word));
+}
+
+/** `flat` takes ten times as long. */
+const joined = (parts: string[][]): string[] => parts.reduce((all, part) => (part.length > 0 ? all.concat(part) : all), []);
+
+const linesOfChain = whileSame((rules: Rule[]): string[] => {
+  const label = rules[0] && chainLabel(rules[0]);
+  // Calico's comment is a hash of the rule and of those before it.
+  const text = (rule: Rule): string => rule.text.replace(/^-A \S+ ?| ?(-m comment --)?comment "cali:[^"]*"/g, '');
+  return rules.filter((rule) => !isPassing(rule)).map((rule) => `${label ?? ''}: ${text(rule).trim()}`);
+});
+
+/** A list of lines for each table's policies, and for each chain. */
+async function linesByChain(model: Model): Promise<string[][]> {
+  const parts: string[][] = [];
+  for (const family of families) {
+    for (const table of await model.tables(family)) {
+      if (family === 'ipv6' && !table.family.startsWith('ip')) continue;
+      parts.push(table.baseChains.map((base) => `${chainLabel(base)}: policy ${base.policy}`));
+      const names = table.chainNames ?? table.baseChains.map(({ chain }) => chain);
+      for (const chain of names.filter((name) => !passingChain.test(name)).sort())
+        parts.push(linesOfChain((await table.rules(chain)) ?? []));
     }
   }
-  return lines;
+  return parts;
 }
 
 /** The policies and rules that are not there for one Service or pod. */
 export async function exactFirewallLines(model: Model): Promise<string[]> {
-  return (await Promise.all(families.map((family) => ruleLines(model, family)))).flat();
+  return joined(await linesByChain(model));
 }
 
+const keptLines = whileAlike<string[]>();
+
 export async function firewallLines(model: Model): Promise<string[]> {
-  return (await exactFirewallLines(model)).map(await anonymiser(model));
+  const [parts, list] = await Promise.all([linesByChain(model), rolesOf(model)]);
+  const [roles, tag] = [new Map(list), list.join()];
+  return joined(parts.map((lines) => keptLines(lines, tag, () => anonymised(lines, roles))));
 }
 
 const isLasting = ({ table, hops, dst }: Route): boolean =>
-  table !== 'local' && !passingLink.test(hops[0]?.device ?? '') && !contains('fe80::/10', dst);
+  table !== 'local' && !passingLink.test(hops[0]?.device ?? '') && !/^fe[89ab].:/.test(dst);
+
+const linesOfRoutes = whileSame((routes: Route[]): string[] =>
+  routes.filter(isLasting).map((route) => `${familyOf(route.dst)} route ${routeText(route)}`),
+);
+
+const ruleLines = async (model: Model, family: Family): Promise<string[]> =>
+  (await model.routingRules(family)).map((rule) => `${family} rule ${routingRuleText(rule)}`);
 
 /** The routing rules, and the routes that are not there for one pod. */
 export async function exactRoutingLines(model: Model): Promise<string[]> {
-  const lines = families.map(async (family) => [
-    ...(await model.routingRules(family)).map((rule) => `${family} rule ${routingRuleText(rule)}`),
-    ...(await model.routes(family)).filter(isLasting).map((route) => `${family} route ${routeText(route)}`),
-  ]);
-  return (await Promise.all(lines)).flat();
+  const lines = families.map(async (family) => (await ruleLines(model, family)).concat(linesOfRoutes(await model.routes(family))));
+  return joined(await Promise.all(lines));
 }
 
 /** Routes to single pods are left out, and those to other nodes' pods become one line for each way. */
 export async function routingLines(model: Model, peerSubnets: string[] = []): Promise<string[]> {
   const tunnels = (await model.links()).filter(({ tunnel }) => tunnel).map(({ name }) => name);
-  const anonymous = await anonymiser(model);
-  const peers = new Set(peerSubnets);
-  const line = (route: Route): string[] => {
+  const list = await rolesOf(model);
+  const [roles, peers] = [new Map(list), new Set(peerSubnets)];
+  const line = (route: Route): string => {
     const { device = '', gateway } = route.hops[0] ?? {};
-    if (!isLasting(route)) return [];
     const toPeer =
       tunnels.includes(device) || (gateway !== undefined && (route.protocol === 'bird' || peers.has(route.dst)));
-    return [toPeer ? `other nodes' pods by ${device}` : routeText(route)];
+    return `${familyOf(route.dst)} route ${toPeer ? `other nodes' pods by ${device}` : routeText(route)}`;
   };
-  const lines: string[] = [];
+  const parts: string[][] = [];
   for (const family of families) {
-    for (const rule of await model.routingRules(family))
-      lines.push(anonymous(`${family} rule ${routingRuleText(rule)}`));
-    const routes = (await model.routes(family)).flatMap(line).map((text) => anonymous(`${family} route ${text}`));
-    lines.push(...new Set(routes.sort()));
+    const routes = await model.routes(family);
+    const compute = (): string[] => [...new Set(anonymised([...new Set(routes.filter(isLasting).map(line))], roles).sort())];
+    parts.push(anonymised(await ruleLines(model, family), roles), keptLines(routes, [list, tunnels, peerSubnets], compute));
   }
-  return lines;
+  return joined(parts);
 }
 
 /** The chains of kube-proxy and the CNI plugins differ from node to node with their pods, and in the order of their hooks. */

@@ -1,6 +1,6 @@
 import type { Family } from '../address.ts';
 import type { Endpoint, Hook, SetElement } from './packet.ts';
-import type { Statement } from './statement.ts';
+import type { SetLookup, Side, Statement } from './statement.ts';
 
 /** Plain `iptables` is a saved file that does not say which backend wrote it. */
 export type Store = 'iptables-legacy' | 'iptables-nft' | 'iptables' | 'nftables';
@@ -52,6 +52,8 @@ export interface Rule extends ChainId {
   /** The addresses that it names as the target of a DNAT, also in an inline map. */
   dnat: Endpoint[];
   selector: Selector;
+  /** Its first statement lets through only packets with this one address. */
+  only?: { side: Side; address: bigint };
   /** The source range that it leaves out, as in `! -s 10.244.0.0/16`. */
   exceptSource?: string;
   /** It reads or writes the packet's mark. */
@@ -71,6 +73,8 @@ export interface Table extends TableId {
   rules(chain: string): Promise<Rule[] | undefined>;
   /** Returns `undefined` when there is no such set or map. */
   elements(set: string): Promise<SetElement[] | undefined>;
+  /** Returns `undefined` unless the set is so large that it has no `elements`. */
+  lookup?(set: string): Promise<SetLookup | undefined>;
   /** Missing for a table so large that it is read chain by chain. */
   chainNames?: string[];
   /** Only its name is known, as of a `bridge` table in an older snapshot. */

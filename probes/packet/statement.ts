@@ -11,6 +11,9 @@ export interface Range {
 /** A string is an interface's name, where a last `*` stands for any ending, or a symbol. */
 export type Pattern = Range | string | Pattern[];
 
+/** Asks the kernel whether a set that is too large to read holds this key. */
+export type SetLookup = (key: string) => Promise<boolean>;
+
 export interface IpSet {
   /** `['ip', 'port']` for hash:ip,port. */
   dimensions: string[];
@@ -18,6 +21,8 @@ export interface IpSet {
   family: Family | undefined;
   /** The most specific first, as the kernel tries them. */
   entries: { parts: Pattern[]; nomatch: boolean }[];
+  /** For a large set, in place of its entries. */
+  lookup?: SetLookup;
   /** For list:set: the names of its members, and the members once they are read. */
   memberNames: string[];
   members: (IpSet | undefined)[];
@@ -52,6 +57,10 @@ export interface View {
   draw: number;
   elements(name: string): SetElement[] | undefined;
   ipset(name: string): IpSet | undefined;
+  /** For a large nftables set, which has no `elements`. */
+  lookup(name: string): SetLookup | undefined;
+  /** The lookup's answer. It is unknown the first time, and the walk then asks and runs the rule again. */
+  holds(lookup: SetLookup, key: string): Truth;
 }
 
 export type Action =

@@ -5,6 +5,7 @@ const benchmarks = {
   ...(await import('./services.ts')),
   ...(await import('./ordinary.ts')),
   ...(await import('./scaling.ts')),
+  ...(await import('./large.ts')).large,
   ...(await import('./soak.ts')),
   ...(await import('./churn.ts')),
   ...(await import('./why.ts')),

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { hostBytes, hostNumber, NativeSocket, type SocketScope, systemError } from '../native-socket.ts';
 
 const protocols = { route: 0, diagnostics: 4, netfilter: 12 };
@@ -57,6 +58,19 @@ export function openNetlink(protocol: keyof typeof protocols, scope: SocketScope
   return NativeSocket.open({ family: 'netlink', type: 'raw', protocol: protocols[protocol] }, scope);
 }
 
+function request(how: 'one' | 'all', type: number, body: Buffer): Buffer {
+  const flags = REQUEST | (how === 'all' ? DUMP : ACKNOWLEDGE);
+  return Buffer.concat([hostBytes(HEADER_BYTES + body.length, 4), hostBytes(type, 2), hostBytes(flags, 2), Buffer.alloc(8), body]);
+}
+
+/** Whether this message ends an answer. It throws if the message holds an error. */
+function isLast(type: number, body: Buffer): boolean {
+  if (type !== ERROR && type !== DONE) return false;
+  const errno = hostNumber(body, 0, 4) | 0;
+  if (errno < 0) throw systemError('netlink', errno);
+  return true;
+}
+
 /** Asks the kernel for one object, or for all that match, and rejects with its errno. Ask one thing at a time. */
 export async function* ask(
   socket: NativeSocket,
@@ -64,19 +78,29 @@ export async function* ask(
   type: number,
   ...parts: Buffer[]
 ): AsyncGenerator<NetlinkMessage> {
-  const body = Buffer.concat(parts);
-  const flags = REQUEST | (how === 'all' ? DUMP : ACKNOWLEDGE);
-  const header = [hostBytes(HEADER_BYTES + body.length, 4), hostBytes(type, 2), hostBytes(flags, 2), Buffer.alloc(8)];
-  await socket.send(Buffer.concat([...header, body]));
+  await socket.send(request(how, type, Buffer.concat(parts)));
   for (;;) {
     for (const message of messagesIn((await socket.receive()).data)) {
-      if (message.type !== ERROR && message.type !== DONE) {
-        yield message;
-        continue;
-      }
-      const errno = hostNumber(message.body, 0, 4) | 0;
-      if (errno < 0) throw systemError('netlink', errno);
-      return;
+      if (isLast(message.type, message.body)) return;
+      yield message;
     }
+  }
+}
+
+/** A hash of everything of one kind, such as all routes. It decodes nothing, and so costs little more than the kernel's work. */
+export async function digestOf(scope: SocketScope, protocol: keyof typeof protocols, type: number, header: Buffer): Promise<string> {
+  const [socket, hash] = [await openNetlink(protocol, scope), createHash('sha256')];
+  try {
+    await socket.send(request('all', type, header));
+    for (;;) {
+      const { data } = await socket.receive();
+      let last = 0;
+      // The socket's port is in every message, and is another each time.
+      for (let at = 0; at < data.length; at += aligned(Math.max(HEADER_BYTES, hostNumber(data, at, 4)))) data.writeUInt32LE(0, (last = at) + 12);
+      hash.update(data);
+      if (isLast(hostNumber(data, last + 4, 2), data.subarray(last + HEADER_BYTES))) return hash.digest('base64');
+    }
+  } finally {
+    socket.close();
   }
 }

@@ -1,6 +1,9 @@
 import * as z from 'zod';
 import type { Family } from '../../address.ts';
+import { obtain } from '../../memoized.ts';
 import { ToolError } from '../io/tool.ts';
+import { Unchanged } from '../io/unchanged.ts';
+import { digestOf } from './netlink.ts';
 import { runJson, type Scope } from './run.ts';
 
 export interface NextHop {
@@ -187,21 +190,36 @@ const fixedRules: RoutingRule[] = [
   { priority: 32766, not: false, others: [], action: 'lookup', table: 'main' },
 ];
 
-export function routingSource(scope: Scope): RoutingSource {
-  const ip = <T>(family: Family, args: string[], schema: z.ZodType<T>): Promise<T> =>
-    runJson(scope, 'ip', ['-j', '-N', family === 'ipv4' ? '-4' : '-6', ...args], schema);
-  return {
-    async routes(family) {
-      const routes = await ip(family, ['route', 'show', 'table', 'all'], routeList);
-      return routes.map((route) => toRoute(route, family));
-    },
-    async routingRules(family) {
+const [GET_ROUTE, GET_RULE] = [26, 34];
+
+export function routingSource(): (scope: Scope) => RoutingSource {
+  const memory = new Map<string, Unchanged>();
+  return (scope) => {
+    const ip = <T>(family: Family, args: string[], schema: z.ZodType<T>): Promise<T> =>
+      runJson(scope, 'ip', ['-j', '-N', family === 'ipv4' ? '-4' : '-6', ...args], schema);
+
+    /** What has not changed is given again as the same array, so that all that was worked out from it can be kept too. */
+    function kept<T>(family: Family, type: number, read: () => Promise<T>): Promise<T> {
+      if (scope.netns !== undefined) return read();
+      const header = Buffer.concat([Buffer.of(family === 'ipv4' ? 2 : 10)], 12);
+      const unchanged = obtain(memory, `${family} ${type}`, () => new Unchanged());
+      return unchanged.reading(() => digestOf(scope, 'route', type, header))('', read);
+    }
+
+    async function routes(family: Family): Promise<Route[]> {
+      return (await ip(family, ['route', 'show', 'table', 'all'], routeList)).map((route) => toRoute(route, family));
+    }
+    async function rules(family: Family): Promise<RoutingRule[]> {
       try {
         return (await ip(family, ['rule', 'show'], ruleList)).map((rule) => toRule(rule, family));
       } catch (error) {
         if (error instanceof ToolError && /not supported/i.test(error.stderr)) return fixedRules;
         throw error;
       }
-    },
+    }
+    return {
+      routes: (family) => kept(family, GET_ROUTE, () => routes(family)),
+      routingRules: (family) => kept(family, GET_RULE, () => rules(family)),
+    };
   };
 }

@@ -20,18 +20,18 @@ export interface NamespaceSource {
   inNamespace(netns: string, method: string, ...args: unknown[]): Promise<unknown>;
 }
 
-function open(cycle: Cycle, netfilter = netfilterSource()): NetworkSource {
+function open(cycle: Cycle, netfilter = netfilterSource(), routing = routingSource()): NetworkSource {
   return {
     ...kernelSource(cycle),
     ...linkSource(cycle),
     ...netfilter(cycle),
-    ...routingSource(cycle),
+    ...routing(cycle),
     ...socketSource(cycle),
   };
 }
 
 export function networkSource(): (cycle: Cycle) => NetworkSource & NamespaceSource {
-  const netfilter = netfilterSource();
+  const [netfilter, routing] = [netfilterSource(), routingSource()];
   return (cycle) => {
     const other = memoized(async (path: string) => {
       const disk = path.startsWith('/proc/') ? await diskWithProc(cycle) : cycle.disk;
@@ -42,7 +42,7 @@ export function networkSource(): (cycle: Cycle) => NetworkSource & NamespaceSour
       return open({ ...cycle, netns: join(folder.real, basename(path)) });
     });
     return {
-      ...open(cycle, netfilter),
+      ...open(cycle, netfilter, routing),
       namespaces: () => listNamespaces(cycle),
       inNamespace: async (netns, method, ...args) => callHost(await other(netns), method, args),
     };

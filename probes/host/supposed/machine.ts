@@ -5,7 +5,7 @@ import type { NetfilterSource } from '../net/netfilter/source.ts';
 import { overlaid } from '../quiet.ts';
 import { type Loaded, tableKey } from './load.ts';
 
-const byTable = ['iptablesChain', 'legacyChain', 'nftChain', 'nftSet'];
+const byTable = ['iptablesChain', 'legacyChain', 'nftChain', 'nftSet', 'nftSetHolds'];
 
 /** The machine as it would be with the file loaded. */
 export function withLoaded(machine: Machine, { fates, source }: Loaded): Machine {

@@ -2,6 +2,7 @@ import { families } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
+import { whileSame } from '../../memoized.ts';
 import { matches } from '../../packet/value.ts';
 import { links } from '../basics.ts';
 import { packetModel } from '../packet-model.ts';
@@ -74,9 +75,12 @@ export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> =
   };
 });
 
+const mayLeadToPod = ({ table, dst }: Route): boolean => table !== 'local' && !/\/0$|^fe80:|^ff00:|^169\.254\./.test(dst);
+const podRoutesIn = whileSame((ipv4: Route[]) => whileSame((ipv6: Route[]) => ipv4.concat(ipv6).filter(mayLeadToPod)));
+
 /** The routes that could lead to a pod: none that is local, link-local or a default. */
 export const podRoutes = defineFact(async (_, facts): Promise<Route[]> => {
   const model = await facts.get(packetModel);
-  const routes = (await Promise.all(families.map((family) => model.routes(family)))).flat();
-  return routes.filter(({ table, dst }) => table !== 'local' && !/\/0$|^fe80:|^ff00:|^169\.254\./.test(dst));
+  const [ipv4, ipv6] = await Promise.all([model.routes('ipv4'), model.routes('ipv6')]);
+  return podRoutesIn(ipv4)(ipv6);
 });

@@ -59,7 +59,8 @@ async function fromResults(facts: Facts): Promise<Sighting[]> {
 
 async function fromRoutes(facts: Facts, all: Link[]): Promise<Sighting[]> {
   const veths = new Map(all.filter(isPodLink).map((link) => [link.name, link]));
-  return (await facts.get(podRoutes)).flatMap(({ dst, hops: [hop] }) => {
+  const onVeths = (await facts.get(podRoutes)).filter(({ hops }) => veths.has(hops[0]?.device ?? ''));
+  return onVeths.flatMap(({ dst, hops: [hop] }) => {
     const veth = veths.get(hop?.device ?? '');
     if (!veth || prefixOf(dst) < bitsOf(familyOf(dst)) || hop?.gateway !== undefined) return [];
     const isUplink = veth.addresses.some(

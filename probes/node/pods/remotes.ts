@@ -3,6 +3,7 @@ import type { Facts } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
 import type { Host } from '../../host/host.ts';
 import type { Route } from '../../host/net/routing.ts';
+import { whileAlike } from '../../memoized.ts';
 import { neighbours } from '../basics.ts';
 import { nodeName, nodePage, ownNode } from '../cluster.ts';
 import { networkInUse, podRoutes } from '../cni/network-in-use.ts';
@@ -51,6 +52,8 @@ export async function otherNodes(facts: Facts): Promise<ApiNode[]> {
   return page?.nodes.filter(({ name }) => name !== own) ?? [];
 }
 
+const keptRoutes = whileAlike<Route[]>();
+
 export async function readRemotes(
   host: Host,
   facts: Facts,
@@ -72,7 +75,7 @@ export async function readRemotes(
 
   // A large cluster has thousands of routes, so each prefix is parsed once.
   const [own, ranges] = [subnets.map(spanOf), clusterRanges.map(spanOf)];
-  const toPods = routes.filter((route) => {
+  const leadsToPods = (route: Route): boolean => {
     const [dst, hop] = [route.dst, route.hops[0]];
     const ownTunnel = tunnelOn.get(hop?.device ?? '')?.known?.of.includes(cni ?? '');
     if (route.type !== 'unicast' || (hop?.gateway === undefined && !ownTunnel)) return false;
@@ -82,7 +85,8 @@ export async function readRemotes(
     return ranges.some(({ family }) => family === span.family)
       ? ranges.some((range) => holds(range, span))
       : own.some((subnet) => isSibling(subnet, span));
-  });
+  };
+  const toPods = keptRoutes(routes, [cni, subnets, clusterRanges, [...owners.keys()], [...tunnelOn.keys()]], () => routes.filter(leadsToPods));
 
   const used = new Set(toPods.map(({ hops }) => hops[0]?.device));
   const vxlans = tunnels.filter(({ tunnel }) => tunnel.kind === 'vxlan' && used.has(tunnel.link.name));

@@ -1,5 +1,5 @@
-import { familyOf, prefixOf, spanOf } from '../../address.ts';
-import { protocolNumber } from '../state.ts';
+import { type Family, familyOf, fromNumber, prefixOf, spanOf } from '../../address.ts';
+import { protocolName, protocolNumber } from '../state.ts';
 import { every, type IpSet, negate, type Pattern, some, type Truth, Unknown, type View } from '../statement.ts';
 import { addressRange, fields, matches, only, type Value } from '../value.ts';
 
@@ -66,6 +66,13 @@ function keyPart(dimension: string, source: boolean, view: View): Value {
   }
 }
 
+/** An address, or a protocol and port, as `ipset test` takes it. */
+function entryPart(part: Value, family: Family): string | undefined {
+  if (typeof part === 'bigint') return fromNumber(part, family);
+  const [protocol, port] = Array.isArray(part) ? part : [];
+  return typeof protocol === 'bigint' && typeof port === 'bigint' ? `${protocolName(Number(protocol))}:${port}` : undefined;
+}
+
 /** `sides` holds `src` or `dst` for each of the set's dimensions. */
 export function inIpset(set: IpSet | undefined, name: string, sides: string[], view: View): Truth {
   if (!set) return new Unknown(`the members of the ipset ${name} are not known`);
@@ -73,6 +80,10 @@ export function inIpset(set: IpSet | undefined, name: string, sides: string[], v
     return some(set.memberNames, (member, index) => inIpset(set.members[index], member, sides, view));
   if (sides.length < set.dimensions.length || (set.family ?? view.packet.family) !== view.packet.family) return false;
   const key = set.dimensions.map((dimension, index) => keyPart(dimension, sides[index] === 'src', view));
+  if (set.lookup) {
+    const parts = key.map((part) => entryPart(part, view.packet.family));
+    return parts.includes(undefined) ? new Unknown(`the ipset ${name} cannot be asked about this packet`) : view.holds(set.lookup, parts.join());
+  }
   let result: Truth = false;
   for (const { parts, nomatch } of set.entries) {
     const hit = every(parts, (part, index) => matches(key[index], part));

@@ -1,3 +1,4 @@
+import { addressOf, isCidr, toNumber } from '../../address.ts';
 import { type ChainId, entryOf, type Rule, type Selector } from '../rule.ts';
 import { protocolName, protocolNumber } from '../state.ts';
 import { always, every, opaque, type Statement, Unknown, unknown } from '../statement.ts';
@@ -91,7 +92,8 @@ export function parseIptablesRule(
 ): Rule {
   const [, dst, protocol, comment, dport, chain] = SERVICE_RULE.exec(text) ?? [];
   const address = dst === undefined ? undefined : addressRange(dst)?.first;
-  if (address === undefined || chain === undefined || !isChain(chain)) return parseAnyRule(text, at, position, isChain);
+  if (address === undefined || chain === undefined || !isChain(chain))
+    return parseBan(text, at, position) ?? parseAnyRule(text, at, position, isChain);
 
   // All but the address is worked out only for a packet that goes there.
   const matches: Statement = (view) =>
@@ -112,6 +114,7 @@ export function parseIptablesRule(
     jumps: [chain],
     dnat: [],
     selector: { dst, protocol, dport: Number(dport) },
+    only: { side: 'dst', address },
     exceptSource: undefined,
     usesMark: false,
     untracks: false,
@@ -119,6 +122,22 @@ export function parseIptablesRule(
     statements: [matches, () => ({ kind: 'jump', chain })],
     target: 'JUMP',
   };
+}
+
+/** A rule that bans one address, of which fail2ban and its kin write tens of thousands. */
+const BAN = /^-A [\w-]+ -s ([\d.]+\/32) (-j (?:DROP|REJECT(?: --reject-with [\w-]+)?))$/;
+
+/** The bans of a chain differ only in their address, so what follows it is parsed once. */
+let lastBan: { verdict: string; rule: Rule } | undefined;
+
+function parseBan(text: string, at: ChainId, position: number): Rule | undefined {
+  const [, src, verdict] = BAN.exec(text) ?? [];
+  if (src === undefined || verdict === undefined || !isCidr(src)) return undefined;
+  if (lastBan?.verdict !== verdict) lastBan = { verdict, rule: parseAnyRule(`-A BAN ${verdict}`, at, 0, () => false) };
+  const { target, jumps, dnat, sets, statements } = lastBan.rule;
+  const [{ store, family, table, chain }, address] = [at, toNumber(addressOf(src))];
+  const matches: Statement = (view) => fields.src(view) === address;
+  return { store, family, table, chain, position, text, target, jumps, dnat, sets, selector: { src }, only: { side: 'src', address }, statements: [matches, ...statements] };
 }
 
 function parseAnyRule(text: string, at: ChainId, position: number, isChain: (name: string) => boolean): Rule {

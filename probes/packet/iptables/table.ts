@@ -2,7 +2,7 @@ import { messageOf } from '../../errors.ts';
 import { POLICIES_ONLY } from '../../host/net/netfilter/listing.ts';
 import { memoized, obtain } from '../../memoized.ts';
 import type { Hook } from '../packet.ts';
-import { type BaseChain, type ChainId, chainLabel, entryOf, type Rule, type Table, type TableId } from '../rule.ts';
+import { type BaseChain, type ChainId, chainLabel, entryOf, type Rule, type Table, type TableId, tableLabel } from '../rule.ts';
 import { opaque } from '../statement.ts';
 import { parseIptablesRule } from './rule.ts';
 
@@ -98,8 +98,21 @@ function chainIn(text: string, at: ChainId): Rule[] | undefined {
 
 const noElements = (): Promise<undefined> => Promise.resolve(undefined);
 
+/** The same for long tables that are dumped whole. There are only so many names of iptables' tables. */
+const longTables = new Map<string, { text: string; table: Table }>();
+
 /** A table that was dumped whole. A chain is parsed when it is first asked for. */
 export function iptablesTable(id: TableId, text: string): Table {
+  const label = tableLabel(id);
+  const earlier = longTables.get(label);
+  if (earlier?.text === text) return earlier.table;
+  const table = parseTable(id, text);
+  // A pod's table of the same name is short, and must not push out the node's.
+  if (text.length >= LONG_CHAIN_BYTES) longTables.set(label, { text, table });
+  return table;
+}
+
+function parseTable(id: TableId, text: string): Table {
   const chains = index(text.split('\n'));
   return {
     ...id,
@@ -118,13 +131,12 @@ export function partialIptablesTable(
   id: TableId,
   text: string,
   read: (chain: string) => Promise<string | Rule[] | undefined>,
-  elements: Table['elements'] = noElements,
 ): Table {
   const builtInChains = index(text.split('\n'));
   return {
     ...id,
     baseChains: baseChains(id, (name) => builtInChains.get(name)?.policy),
-    elements,
+    elements: noElements,
     rules: memoized(async (name) => {
       const own = builtInChains.has(name) && !text.startsWith(POLICIES_ONLY) ? text : await read(name);
       return typeof own === 'string' ? chainIn(own, { ...id, chain: name }) : own;

@@ -1,4 +1,4 @@
-import { isAddress } from '../../address.ts';
+import { fromNumber, isAddress } from '../../address.ts';
 import type { Endpoint } from '../packet.ts';
 import { queue } from '../queue.ts';
 import { type ChainId, entryOf, nftFamilyOf, type Rule, type Selector } from '../rule.ts';
@@ -41,6 +41,8 @@ function match(body: unknown, needs: Needs): Test {
   return (view) => {
     const value = left(view);
     if (isMissing(value)) return false;
+    const lookup = typeof right === 'string' && right.startsWith('@') ? view.lookup(right.slice(1)) : undefined;
+    if (lookup && typeof value === 'bigint') return negate(view.holds(lookup, fromNumber(value, view.packet.family)), op === '!=');
     const all = entries(view);
     return all instanceof Unknown ? all : negate(search(value, all).certain, op === '!=');
   };

@@ -1,4 +1,4 @@
-import { memoized } from '../../memoized.ts';
+import { memoized, whileSame } from '../../memoized.ts';
 import { hooks, type SetElement } from '../packet.ts';
 import type { BaseChain, Rule, Table, TableId } from '../rule.ts';
 import { bare, isList, listOf, member, numberIn, tagged, textIn } from './json.ts';
@@ -34,21 +34,14 @@ function elementOf(item: unknown): SetElement {
   };
 }
 
-// The Host gives the same items again for a large set that has not changed.
-const parsedElements = new WeakMap<unknown[], SetElement[]>();
-
-function elementsOf(items: unknown[]): SetElement[] {
-  const elements = parsedElements.get(items) ?? items.map(elementOf);
-  parsedElements.set(items, elements);
-  return elements;
-}
+const elementsOf = whileSame((items: unknown[]): SetElement[] => items.map(elementOf));
 
 interface Contents {
-  chains: Map<string, { json: unknown; rules: unknown[] }>;
+  chains: Map<string, { json: unknown; rules: unknown[]; parsed?: Rule[] }>;
   sets: Map<string, unknown>;
 }
 
-function contentsOf(objects: unknown[]): Contents {
+const contentsOf = whileSame((objects: unknown[]): Contents => {
   const contents: Contents = { chains: new Map(), sets: new Map() };
   for (const [kind, json] of objects.map(tagged)) {
     const name = textIn(json, 'name') ?? '';
@@ -57,10 +50,12 @@ function contentsOf(objects: unknown[]): Contents {
     else if (kind === 'rule') contents.chains.get(textIn(json, 'chain') ?? '')?.rules.push(json);
   }
   return contents;
-}
+});
 
 function rulesIn({ chains }: Contents, id: TableId, chain: string): Rule[] | undefined {
-  return chains.get(chain)?.rules.map((json, index) => parseNftRule(json, { ...id, chain }, index + 1));
+  const found = chains.get(chain);
+  if (found) found.parsed ??= found.rules.map((json, index) => parseNftRule(json, { ...id, chain }, index + 1));
+  return found?.parsed;
 }
 
 export function nftChainRules(id: TableId, chain: string, objects: unknown[]): Rule[] | undefined {
@@ -74,7 +69,7 @@ export interface PartReader {
 }
 
 /** `objects` are the table's items of nft's JSON: all of them or, with `parts`, only its base chains. */
-export function nftTable(id: TableId, objects: unknown[], parts?: PartReader): Table {
+export function nftTable(id: TableId, objects: unknown[], parts?: PartReader, holds?: (set: string, address: string) => Promise<boolean>): Table {
   const listed = contentsOf(objects);
   const holding = async (kind: keyof PartReader, name: string): Promise<Contents> =>
     parts ? contentsOf((await parts[kind](name)) ?? []) : listed;
@@ -86,7 +81,11 @@ export function nftTable(id: TableId, objects: unknown[], parts?: PartReader): T
     rules: memoized(async (name) => rulesIn(await holding('chain', name), id, name)),
     elements: memoized(async (name) => {
       const set = (await holding('set', name)).sets.get(name);
-      return set === undefined ? undefined : elementsOf(listOf(member(set, 'elem')));
+      return set === undefined || member(set, 'large') ? undefined : elementsOf(listOf(member(set, 'elem')));
+    }),
+    lookup: memoized(async (name) => {
+      const isLarge = member((await holding('set', name)).sets.get(name), 'large');
+      return isLarge && holds ? memoized((address: string) => holds(name, address)) : undefined;
     }),
   };
 }

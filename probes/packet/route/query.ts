@@ -1,5 +1,7 @@
-import { addressOf, contains, familyOf, toNumber } from '../../address.ts';
+import { addressOf, contains, families, familyOf, toNumber } from '../../address.ts';
 import type { Link } from '../../host/net/links.ts';
+import type { NextHop, Route } from '../../host/net/routing.ts';
+import { whileSame } from '../../memoized.ts';
 import type { Model } from '../model.ts';
 import { protocolNumber } from '../state.ts';
 import { type Lookup, routerOf } from './router.ts';
@@ -54,4 +56,12 @@ export async function routeTo(
     gateway,
     src: found.route?.prefsrc ?? sourceAddress(await model.links(), device, peer),
   };
+}
+
+const defaultsIn = whileSame((routes: Route[]) => routes.filter(({ table, dst }) => table === 'main' && dst.endsWith('/0')));
+
+/** The next hops of the main table's default routes, in both families. */
+export async function defaultHops(model: Model): Promise<NextHop[]> {
+  const routes = await Promise.all(families.map((family) => model.routes(family)));
+  return routes.flatMap(defaultsIn).flatMap(({ hops }) => hops);
 }

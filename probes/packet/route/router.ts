@@ -1,5 +1,6 @@
-import { type Family, prefixOf, spanOf } from '../../address.ts';
+import { addressOf, bitsOf, type Family, familyOf, prefixOf, toNumber } from '../../address.ts';
 import type { NextHop, Route, RoutingRule } from '../../host/net/routing.ts';
+import { obtain, whileSame } from '../../memoized.ts';
 import type { Model } from '../model.ts';
 import { protocolNumber } from '../state.ts';
 import { addressRange } from '../value.ts';
@@ -37,23 +38,36 @@ function within(cidr: string | undefined, address: bigint): boolean {
 const refusing = ['blackhole', 'unreachable', 'prohibit'];
 const alive = (route: Route): NextHop[] => route.hops.filter(({ flags }) => !flags.includes('dead'));
 
+/** One table's routes by the length of their prefix, the longest first, and then by their network. */
+type RouteTable = [hostBits: bigint, byNetwork: Map<bigint, Route[]>][];
+
+const sourceBits = ({ from }: Route): number => (from === undefined ? 0 : prefixOf(from));
+
+const tablesOf = whileSame((routes: Route[]): Map<string, RouteTable> => {
+  const tables = new Map<string, Map<number, Map<bigint, Route[]>>>();
+  for (const route of routes) {
+    // The traced packets carry no type of service.
+    if (route.tos !== undefined) continue;
+    const hostBits = bitsOf(familyOf(route.dst)) - prefixOf(route.dst);
+    const lengths = obtain(tables, route.table, () => new Map<number, Map<bigint, Route[]>>());
+    const networks = obtain(lengths, hostBits, () => new Map<bigint, Route[]>());
+    const network = toNumber(addressOf(route.dst)) >> BigInt(hostBits);
+    const others = networks.get(network);
+    networks.set(network, others ? [...others, route].sort((a, b) => sourceBits(b) - sourceBits(a) || a.metric - b.metric) : [route]);
+  }
+  const sorted = (lengths: Map<number, Map<bigint, Route[]>>): RouteTable =>
+    [...lengths].sort(([a], [b]) => a - b).map(([hostBits, networks]) => [BigInt(hostBits), networks]);
+  return new Map([...tables].map(([name, lengths]) => [name, sorted(lengths)]));
+});
+
 /** One family's rules and routes, and the kernel's way through them. */
 export class Router {
   readonly #rules: RoutingRule[];
-  /** Each table's routes, the best first. */
-  readonly #tables = new Map<string, { route: Route; first: bigint; last: bigint; rank: number }[]>();
+  readonly #tables: Map<string, RouteTable>;
 
   constructor(routes: Route[], rules: RoutingRule[]) {
     this.#rules = rules;
-    // The traced packets carry no type of service.
-    for (const route of routes.filter(({ tos }) => tos === undefined)) {
-      const table = this.#tables.get(route.table) ?? [];
-      const { first, last } = addressRange(route.dst) ?? spanOf(route.dst);
-      const rank = prefixOf(route.dst) * 256 + (route.from === undefined ? 0 : prefixOf(route.from));
-      table.push({ route, first, last, rank });
-      this.#tables.set(route.table, table);
-    }
-    for (const table of this.#tables.values()) table.sort((a, b) => b.rank - a.rank || a.route.metric - b.route.metric);
+    this.#tables = tablesOf(routes);
   }
 
   /** The kernel takes a received packet's protocol and ports out for routing only when a rule for such packets asks. */
@@ -64,15 +78,12 @@ export class Router {
   }
 
   inTable(table: string, dst: bigint, src = 0n): Route | undefined {
-    return this.#tables
-      .get(table)
-      ?.find(
-        ({ route, first, last }) =>
-          first <= dst &&
-          dst <= last &&
-          within(route.from, src) &&
-          (route.hops.length === 0 || alive(route).length > 0),
-      )?.route;
+    const isUsable = (route: Route): boolean => within(route.from, src) && (route.hops.length === 0 || alive(route).length > 0);
+    for (const [hostBits, networks] of this.#tables.get(table) ?? []) {
+      const found = networks.get(dst >> hostBits)?.find(isUsable);
+      if (found) return found;
+    }
+    return undefined;
   }
 
   lookup(query: Query): Lookup {
@@ -119,11 +130,6 @@ export class Router {
   }
 }
 
-const routers = new WeakMap<Route[], Router>();
-
 export async function routerOf(model: Model, family: Family): Promise<Router> {
-  const [routes, rules] = await Promise.all([model.routes(family), model.routingRules(family)]);
-  const router = routers.get(routes) ?? new Router(routes, rules);
-  routers.set(routes, router);
-  return router;
+  return new Router(...(await Promise.all([model.routes(family), model.routingRules(family)])));
 }

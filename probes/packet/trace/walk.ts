@@ -1,14 +1,15 @@
-import { obtain } from '../../memoized.ts';
 import { LimitPassed, limits, RulesChanged } from '../limits.ts';
 import type { Model } from '../model.ts';
-import type { Hook, SetElement } from '../packet.ts';
+import type { Hook } from '../packet.ts';
 import type { Queues } from '../queue.ts';
 import { type BaseChain, chainLabel, type Rule, type Table } from '../rule.ts';
 import { reversed } from '../state.ts';
-import type { IpSet, Network, View } from '../statement.ts';
+import type { Network, View } from '../statement.ts';
 import { apply, endpointText, type Result, resultKey } from './apply.ts';
 import { type Decider, describe, type Doubt } from './branch.ts';
+import { candidates } from './candidates.ts';
 import { changing, type Decision, type EndedBranch, merge, noting, type OpenBranch, withStep } from './open-branch.ts';
+import { Sets } from './sets.ts';
 
 const CONNTRACK_PRIORITY = -200;
 
@@ -47,8 +48,7 @@ export class Walk {
   readonly #model: Model;
   readonly #tables: Table[];
   readonly #network: Network;
-  readonly #elements = new Map<Table, Map<string, SetElement[] | undefined>>();
-  readonly #ipsets = new Map<string, IpSet | undefined>();
+  readonly #sets: Sets;
   readonly #drawIds = new Map<Rule, number>();
   #queues: Queues | undefined;
   #tried = 0;
@@ -58,6 +58,7 @@ export class Walk {
     this.#model = model;
     this.#tables = tables;
     this.#network = network;
+    this.#sets = new Sets(model);
   }
 
   #places(hook: Hook, ofBridge: boolean): Place[] {
@@ -147,12 +148,12 @@ export class Walk {
     const returned: OpenBranch[] = [];
     let live = branches;
     let views = live.map((branch) => this.#view(place, branch));
-    for (const rule of rules) {
+    for (const rule of candidates(rules, branches.map(({ packet }) => packet))) {
       if (live.length === 0) break;
       if ((this.#tried += live.length * (rule.draws ?? 1)) > limits.rulesTried)
         throw new LimitPassed(`the packet meets more than ${limits.rulesTried} rules`);
       if (views.every((view) => missesAtOnce(rule, view))) continue;
-      if (rule.sets.length > 0) await this.#loadSets(table, rule);
+      if (rule.sets.length > 0) await this.#sets.load(table, rule, views);
       if (rule.target?.endsWith('QUEUE')) this.#queues = await this.#model.queues?.();
 
       const next: OpenBranch[] = [];
@@ -253,18 +254,8 @@ export class Walk {
       hook: base.hook,
       network: this.#network,
       draw: 0,
-      elements: (name) => this.#elements.get(table)?.get(name),
-      ipset: (name) => this.#ipsets.get(name),
+      ...this.#sets.of(table),
     };
-  }
-
-  async #loadSets(table: Table, rule: Rule): Promise<void> {
-    const elements = obtain(this.#elements, table, () => new Map<string, SetElement[] | undefined>());
-    for (const name of rule.sets) {
-      // Only nft's rules have handles, also in a table of iptables.
-      if (rule.store === 'nftables' || rule.handle !== undefined) elements.set(name, await table.elements(name));
-      else this.#ipsets.set(name, await this.#model.ipset(name));
-    }
   }
 }
 

@@ -1,4 +1,5 @@
 import { defineRememberedFact } from '../../facts.ts';
+import { whileSame } from '../../memoized.ts';
 import { ruleTables } from '../../node/services/tables.ts';
 import { chainLabel, type Rule, type Table } from '../../packet/rule.ts';
 
@@ -22,7 +23,7 @@ export interface Repeats {
 // The mark can change between two such tests, so the second is no copy of the first.
 const returnsOnMark = ({ target, usesMark = false }: Rule): boolean => target === 'RETURN' && usesMark;
 
-function repeatsIn(rules: Rule[]): Omit<Repeats, 'least'> | undefined {
+const repeatsIn = whileSame((rules: Rule[]): Omit<Repeats, 'least'> | undefined => {
   const firsts = new Map<string, { worst: Rule; copies: number }>();
   const surplus: Rule[] = [];
   for (const rule of rules) {
@@ -35,7 +36,9 @@ function repeatsIn(rules: Rule[]): Omit<Repeats, 'least'> | undefined {
   }
   if (surplus.length === 0) return undefined;
   return { ...[...firsts.values()].reduce((a, b) => (b.copies > a.copies ? b : a)), surplus };
-}
+});
+
+const jumpsIn = whileSame((rules: Rule[]) => rules.flatMap(({ jumps }) => jumps).filter((chain) => !perService.test(chain)));
 
 /** The base chains, and a bounded number of the chains nearest to them. */
 async function sharedChains(table: Table): Promise<Rule[][]> {
@@ -44,8 +47,8 @@ async function sharedChains(table: Table): Promise<Rule[][]> {
   for (const [chain, depth] of depths) {
     const rules = (await table.rules(chain)) ?? [];
     chains.push(rules);
-    for (const next of depth < MAX_DEPTH ? rules.flatMap(({ jumps }) => jumps) : []) {
-      if (depths.size < MAX_CHAINS_PER_TABLE && !depths.has(next) && !perService.test(next))
+    for (const next of depth < MAX_DEPTH ? jumpsIn(rules) : []) {
+      if (depths.size < MAX_CHAINS_PER_TABLE && !depths.has(next))
         depths.set(next, depth + 1);
     }
   }

@@ -5,6 +5,7 @@ import type { ApiNode } from '../../host/api/objects.ts';
 import type { Host } from '../../host/host.ts';
 import type { Link, Neighbour, TunnelEndpoint } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
+import { whileSame } from '../../memoized.ts';
 import { links, neighbours } from '../../node/basics.ts';
 import { ownNode } from '../../node/cluster.ts';
 import { flannelAddress, flannelNote } from '../../node/cni/flannel-notes.ts';
@@ -62,6 +63,15 @@ async function hasRegistered(host: Host, facts: Facts): Promise<boolean> {
   return (await recordedOr(host.status(subnetFileOf({ type: 'flannel' })), undefined)) !== undefined;
 }
 
+const sorted = whileSame((routes: Route[]): Pick<FlannelPaths, 'routes' | 'wideRoutes'> => {
+  const main = routes.filter(({ table }) => table === 'main').reverse();
+  const patterns = [...wholeRange.values()];
+  return {
+    routes: new Map(main.map((route) => [route.dst, route])),
+    wideRoutes: main.filter(({ hops }) => patterns.some((pattern) => pattern.test(hops[0]?.device ?? ''))),
+  };
+});
+
 export const flannelPaths = defineFact(async (host, facts): Promise<FlannelPaths> => {
   const { cni, subnets } = await facts.get(podNetwork);
   const all = await facts.get(links);
@@ -83,13 +93,10 @@ export const flannelPaths = defineFact(async (host, facts): Promise<FlannelPaths
       macs,
     };
   });
-  const main = routes.filter(({ table }) => table === 'main').reverse();
-  const patterns = [...wholeRange.values()];
   return {
     subnets,
     local: new Set(all.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr)))),
-    routes: new Map(main.map((route) => [route.dst, route])),
-    wideRoutes: main.filter(({ hops: [hop] }) => patterns.some((pattern) => pattern.test(hop?.device ?? ''))),
+    ...sorted(routes),
     vxlans: await Promise.all(vxlans),
   };
 });
@@ -158,8 +165,8 @@ export function gapsSeenLocally(paths: FlannelPaths): Gap[] {
   return paths.vxlans.flatMap((vxlan) => {
     const own = paths.subnets.find((subnet) => familyOf(subnet) === vxlan.family);
     const routed = [...paths.routes.values()].filter(
-      ({ dst, hops: [hop] }) =>
-        hop?.device === vxlan.link.name && hop.gateway !== undefined && prefixOf(dst) < bitsOf(vxlan.family),
+      ({ dst, hops }) =>
+        hops[0]?.device === vxlan.link.name && hops[0].gateway !== undefined && prefixOf(dst) < bitsOf(vxlan.family),
     );
     const gateways = new Set(routed.map(({ hops }) => hops[0]?.gateway));
     const unrouted = [...vxlan.neighbours.values()]

@@ -2,12 +2,10 @@ import {
   addressOf,
   canonical,
   contains,
-  families,
   isAddress,
   isCidr,
   isLoopback,
   networkOf,
-  prefixOf,
 } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
@@ -17,6 +15,7 @@ import { podNetwork } from '../../node/pods/network.ts';
 import { otherNodes } from '../../node/pods/remotes.ts';
 import { kubeletResolvConf } from '../../node/resolv-conf.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../../node/services/core.ts';
+import { defaultHops } from '../../packet/route/query.ts';
 
 /** An address or network outside the pod network that the node or its pods depend on. */
 export interface HostAddress {
@@ -45,8 +44,7 @@ export const hostAddresses = defineFact(async (_, facts): Promise<HostAddresses>
     facts.get(packetModel),
     facts.get(podNetwork),
   ]);
-  const routes = (await Promise.all(families.map((family) => model.routes(family)))).flat();
-  const ways = routes.filter(({ dst, table }) => prefixOf(dst) === 0 && table === 'main').flatMap(({ hops }) => hops);
+  const ways = await defaultHops(model);
   const isUplink = ({ name, kind, master }: Link): boolean =>
     ways.some(({ device }) => device === name) ||
     name === 'docker0' ||

@@ -1,4 +1,4 @@
-import { addressOf, bitsOf, canonical, contains, families, familyOf, isAddress, prefixOf } from '../../address.ts';
+import { addressOf, bitsOf, canonical, contains, familyOf, isAddress, prefixOf } from '../../address.ts';
 import { recordedOr } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
@@ -9,6 +9,8 @@ import { packetModel } from '../../node/packet-model.ts';
 import { podNetwork } from '../../node/pods/network.ts';
 import { otherNodes } from '../../node/pods/remotes.ts';
 import { clusterDnsAddresses } from '../../node/services/core.ts';
+import { isServiceLink } from '../../packet/ipvs.ts';
+import { defaultHops } from '../../packet/route/query.ts';
 import { rangeFinder } from '../../range-finder.ts';
 
 interface Owner {
@@ -51,10 +53,7 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
   // Calico lends addresses of one node's block to another, also for its tunnels.
   const remotes = network.cni === 'calico' ? [] : network.remotes.filter(({ nodeName }) => nodeName !== undefined);
   const remoteOf = rangeFinder(remotes, ({ subnet }) => subnet);
-  const model = await facts.get(packetModel);
-  const defaults = (await Promise.all(families.map((family) => model.routes(family))))
-    .flat()
-    .flatMap(({ dst, table, hops }) => (table === 'main' && prefixOf(dst) === 0 ? hops : []));
+  const defaults = await defaultHops(await facts.get(packetModel));
   const dnsPods = dns.flatMap(({ endpoints }) => endpoints.map(({ address }) => address));
 
   async function ownerOf(link: Link, cidr: string): Promise<Owner | undefined> {
@@ -78,7 +77,7 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
 
   // IPVS mode binds the address of every Service there, and a load balancer's may be another node's.
   const held = all
-    .filter(({ name }) => name !== 'kube-ipvs0' && name !== 'kube-dummy-if')
+    .filter((link) => !isServiceLink(link))
     .flatMap((link) => link.addresses.filter(({ scope }) => scope === 'global').map(({ cidr }) => ({ link, cidr })));
   const taken = held.map(async ({ link, cidr }) => {
     const owner = await ownerOf(link, cidr);

@@ -26,3 +26,11 @@ export interface RefusedChain extends TableName {
   /** The chain's item of nft's JSON, and those of the rules that iptables cannot have written. */
   objects: unknown[];
 }
+
+/** A base chain's item of nft's JSON. */
+export interface BaseChainObject {
+  chain: Record<string, unknown> & { table: string; name: string; hook: string };
+}
+
+/** The line that stands for the entries of an ipset that has too many to list. */
+export const LARGE_IPSET = '# large\n';

@@ -1,8 +1,8 @@
 // Both iptables-nft and nft can write to iptables' tables, and each shows only its own rules truly.
 import * as z from 'zod';
 import { BUILT_IN } from './iptables.ts';
-import { POLICIES_ONLY, type TableName } from './listing.ts';
-import { type BaseChainObject, baseChainsIn } from './nft.ts';
+import { type BaseChainObject, POLICIES_ONLY, type TableName } from './listing.ts';
+import { baseChainsIn } from './nft.ts';
 
 const USES_SETS = /\{"(set|map|vmap)":|"right":"@/;
 

@@ -1,8 +1,9 @@
 import * as z from 'zod';
 import { ToolError } from '../../io/tool.ts';
+import { type Keeper, keepNothing } from '../../io/unchanged.ts';
 import { runIn, type Scope } from '../run.ts';
-import { fingerprintsOf } from './fingerprints.ts';
-import type { TableName } from './listing.ts';
+import type { BaseChainObject, TableName } from './listing.ts';
+import { baseChainsOf, fingerprintsOf, largeSetsOf } from './nf-tables.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });
 const baseChain = z.object({ chain: z.looseObject({ table: z.string(), name: z.string(), hook: z.string() }) });
@@ -11,7 +12,10 @@ const namedTable = z
   .transform(({ table }) => ({ family: table.family, table: table.name }));
 const flaggedTable = z.object({ table: z.looseObject({}).refine((table) => 'flags' in table) });
 
-export type BaseChainObject = z.infer<typeof baseChain>;
+const namedSet = z.union([z.object({ set: z.looseObject({ name: z.string() }) }), z.object({ map: z.looseObject({ name: z.string() }) })]);
+
+/** Packets and timeouts change such a set's elements, and neither is a transaction. */
+const CHANGES_BY_ITSELF = /"(timeout|dynamic|meter)"|"op": "(add|update|delete)"/;
 
 type Kind = 'table' | 'chain' | 'set' | 'map';
 
@@ -74,13 +78,22 @@ function needsText(objects: unknown[]): boolean {
 /** The commands of nft that nodenet runs. None changes anything. */
 export class Nft {
   readonly #scope: Scope;
+  readonly #keep: Keeper;
+  readonly #whole: boolean;
 
-  constructor(scope: Scope) {
+  /** With `whole`, even the largest set is listed. */
+  constructor(scope: Scope, keep = keepNothing, whole = true) {
     this.#scope = scope;
+    this.#keep = keep;
+    this.#whole = whole;
   }
 
   /** `list tables` fetches every rule in older releases, where `list flowtables` names each table and fetches none. */
-  async tables(): Promise<TableName[]> {
+  tables(): Promise<TableName[]> {
+    return this.#keep('tables', () => this.#tables());
+  }
+
+  async #tables(): Promise<TableName[]> {
     try {
       const text = await this.#run(['list', 'flowtables']);
       const names = [...text.matchAll(/^table (\w+) (.+) \{$/gm)];
@@ -97,8 +110,30 @@ export class Nft {
 
   /** Returns `undefined` for what does not exist. */
   async list(kind: Kind, table: TableName, name?: string): Promise<unknown[] | undefined> {
-    const text = await this.#run(['-j', request(table, [[kind, name]])]).catch(unlessMissing);
-    return text === undefined ? undefined : parse(text);
+    const large = kind === 'table' || kind === 'set' ? await this.#largeSets(table) : [];
+    const isTerse = name === undefined ? large.length > 0 : large.includes(name);
+    const args = ['-j', ...(isTerse ? ['-t'] : []), request(table, [[kind, name]])];
+    const read = async (): Promise<{ objects?: unknown[]; lasts: boolean }> => {
+      const text = await this.#run(args).catch(unlessMissing);
+      // An older nft does not print the flag of a set that packets add to.
+      return text === undefined ? { lasts: true } : { objects: parse(text), lasts: kind === 'chain' || (kind === 'table' && !CHANGES_BY_ITSELF.test(text)) };
+    };
+    const { objects } = await this.#keep(args.join(' '), read, ({ lasts }) => lasts);
+    return objects && isTerse ? Promise.all(objects.map((object) => this.#filled(table, object, large))) : objects;
+  }
+
+  async #largeSets(table: TableName): Promise<string[]> {
+    if (this.#whole || table.table === 'kube-proxy') return [];
+    return largeSetsOf(this.#scope, table).catch(() => []);
+  }
+
+  /** A terse listing has no set's elements. This marks a large set as such, and lists any other. */
+  async #filled(table: TableName, object: unknown, large: string[]): Promise<unknown> {
+    const found = namedSet.safeParse(object).data;
+    if (!found) return object;
+    if ('set' in found && large.includes(found.set.name)) return { set: { ...found.set, large: true } };
+    const [kind, { name }] = 'set' in found ? (['set', found.set] as const) : (['map', found.map] as const);
+    return parse(await this.#run(['-j', request(table, [[kind, name]])])).at(-1);
   }
 
   /**
@@ -109,7 +144,7 @@ export class Nft {
     const kind = table.table === 'kube-proxy' ? serviceSets.get(name) : undefined;
     if (!kind) return (await this.list('map', table, name)) ?? this.list('set', table, name);
     const asked = request(table, [[kind, name]]);
-    const text = await this.#run(['-j', asked]).catch(unlessMissing);
+    const text = await this.#keep(asked, () => this.#run(['-j', asked]).catch(unlessMissing));
     if (text === undefined) known.delete(asked);
     else if (known.get(asked)?.text !== text) known.set(asked, { text, objects: parse(text) });
     return known.get(asked)?.objects;
@@ -139,11 +174,18 @@ export class Nft {
   }
 
   fingerprints(table: TableName, chains: string[]): Promise<Map<string, string>> {
-    return fingerprintsOf(this.#scope, table, chains);
+    return fingerprintsOf(this.#scope, table, chains).catch(() => new Map());
+  }
+
+  /** In the other families a base chain may name links, which only nft is asked for. */
+  baseChains(family: string): Promise<BaseChainObject[]> {
+    const listed = (): Promise<BaseChainObject[]> => this.#listBaseChains(family);
+    const isIp = family === 'ip' || family === 'ip6';
+    return this.#keep(`base chains ${family}`, () => (isIp ? baseChainsOf(this.#scope, family).catch(listed) : listed()));
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */
-  async baseChains(family: string): Promise<BaseChainObject[]> {
+  async #listBaseChains(family: string): Promise<BaseChainObject[]> {
     // The text form takes nft less memory, but comes a few bytes at a time, which costs more than all else here.
     const text = await this.#run(['-j', 'list', 'chains', family]);
     if (!/^\{"nftables": \[[^]*\]\}\s*$/.test(text))
@@ -170,7 +212,8 @@ export class Nft {
     // nft parses its arguments as commands.
     if (!/^[A-Za-z_][\w./-]*$/.test(name.table))
       throw new Error(`nft cannot be asked for the flags of a table named ${JSON.stringify(name.table)}`);
-    const text = await this.#run(['-t', 'list', 'table', name.family, name.table]);
+    const args = ['-t', 'list', 'table', name.family, name.table];
+    const text = await this.#keep(args.join(' '), () => this.#run(args));
     const flags = /^table .*\n(?:\tcomment "[^"]*"\n)?\tflags (.*)/m.exec(text)?.[1];
     if (flags?.includes('dormant')) return 'dormant';
     if (Array.isArray(objects)) return withDevices(objects, text);

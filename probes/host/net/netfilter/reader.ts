@@ -1,11 +1,12 @@
 import type { Family } from '../../../address.ts';
 import { obtain } from '../../../memoized.ts';
+import type { Keeper, Unchanged } from '../../io/unchanged.ts';
 import type { Cycle } from '../../source.ts';
 import { readProc } from '../run.ts';
 import { BUILT_IN, countLines, type Dump, isIncompatible, listRules, save } from './iptables.ts';
 import { countElements, LargeTable, type LargeTableMemory, listsInBatches } from './large.ts';
 import { type LegacyDump, saveLegacy } from './legacy.ts';
-import type { RefusedChain, TableListing, TableName } from './listing.ts';
+import type { BaseChainObject, RefusedChain, TableListing, TableName } from './listing.ts';
 import {
   hasExtensions,
   hasOddPriority,
@@ -18,7 +19,8 @@ import {
   usesSets,
   withoutBuiltIn,
 } from './mixed.ts';
-import { type BaseChainObject, baseChainsIn, type KnownSets, Nft } from './nft.ts';
+import { rulesetVersion } from './nf-tables.ts';
+import { baseChainsIn, type KnownSets, Nft } from './nft.ts';
 
 /** Above this many Service ports, reading the few chains that flows visit is cheaper than reading the table. */
 const MANY_SERVICES = 1000;
@@ -48,6 +50,8 @@ export interface FirewallMemory {
   baseChains: Map<string, { at: number; chains: BaseChainObject[] }>;
   largeTables: Map<string, LargeTableMemory>;
   sets: KnownSets;
+  /** What the tools have printed of nftables and iptables-nft since the last transaction. */
+  printed: Unchanged;
 }
 
 const familyOf = (family: Family): string => (family === 'ipv4' ? 'ip' : 'ip6');
@@ -57,6 +61,7 @@ const keyOf = ({ family, table }: TableName): string => `${family} ${table}`;
 export class Firewall {
   readonly #cycle: Cycle;
   readonly #memory: FirewallMemory;
+  readonly #keep: Keeper;
   readonly #nft: Nft;
   readonly #largeTables = new Map<string, LargeTable>();
   /** nft's listing of each table, or of the part of it, that iptables would not print. */
@@ -67,7 +72,8 @@ export class Firewall {
   constructor(cycle: Cycle, memory: FirewallMemory) {
     this.#cycle = cycle;
     this.#memory = memory;
-    this.#nft = new Nft(cycle);
+    this.#keep = memory.printed.reading(() => rulesetVersion(cycle));
+    this.#nft = new Nft(cycle, this.#keep, cycle.options.whole === true);
   }
 
   tables(ipFamily: Family): Promise<TableListing[]> {
@@ -103,7 +109,7 @@ export class Firewall {
   #printed(name: TableName, chain: string): Promise<string | undefined> {
     const read = async (): Promise<string | undefined> =>
       (await listRules(this.#cycle, name.family, name.table, chain)).text;
-    return this.#once(`iptables ${keyOf(name)} ${chain}`, read);
+    return this.#kept(`iptables ${keyOf(name)} ${chain}`, read);
   }
 
   async legacyChain({ family, table }: TableName, chain: string): Promise<string | undefined> {
@@ -180,10 +186,10 @@ export class Firewall {
     const large = all.some((other) => other.table === 'nat') && (await this.#hasLargeNat(family));
     const saved = large
       ? undefined
-      : await this.#once(`save ${family}`, () => save(scope, family)).catch((error: unknown) => {
+      : await this.#kept(`save ${family}`, () => save(scope, family)).catch((error: unknown) => {
           if (!isIncompatible(error)) throw error;
         });
-    const dump = saved?.get(table) ?? (await listRules(scope, family, table));
+    const dump = saved?.get(table) ?? (await this.#kept(`iptables ${keyOf(name)}`, () => listRules(scope, family, table)));
     if (table === 'nat') this.#remember(name, countLines(dump.text) < MANY_SERVICES * LINES_PER_SERVICE);
     return dump;
   }
@@ -266,6 +272,10 @@ export class Firewall {
   #remember(name: TableName, small: boolean): void {
     if (small) this.#memory.small.add(keyOf(name));
     else this.#memory.small.delete(keyOf(name));
+  }
+
+  #kept<T>(key: string, read: () => Promise<T>): Promise<T> {
+    return this.#once(key, () => this.#keep(key, read));
   }
 
   #once<T>(key: string, read: () => Promise<T>): Promise<T> {

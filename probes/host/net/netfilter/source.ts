@@ -1,9 +1,10 @@
 import pLimit from 'p-limit';
 import type { Family } from '../../../address.ts';
-import { ToolError } from '../../io/tool.ts';
+import { Unchanged } from '../../io/unchanged.ts';
 import type { Cycle } from '../../source.ts';
-import { runIn, type Scope } from '../run.ts';
+import { ipsetHolds, saveIpsets, surveyIpsets } from './ipsets.ts';
 import type { RefusedChain, TableListing } from './listing.ts';
+import { setHolds } from './nf-tables.ts';
 import { Firewall, type FirewallMemory } from './reader.ts';
 
 /** A chain or a set that does not exist is `undefined`. */
@@ -17,31 +18,20 @@ export interface NetfilterSource {
   iptablesChain(family: string, table: string, chain: string): Promise<string | undefined>;
   legacyChain(family: string, table: string, chain: string): Promise<string | undefined>;
   nftChain(family: string, table: string, chain: string): Promise<unknown[] | undefined>;
-  /** A set or a map. */
+  /** A set or a map. Here and in a table's listing, a large set of addresses has `large` in place of its elements. */
   nftSet(family: string, table: string, name: string): Promise<unknown[] | undefined>;
+  /** Asks a large set. */
+  nftSetHolds(family: string, table: string, name: string, address: string): Promise<boolean>;
   ipsetNames(): Promise<string[]>;
-  /** As `ipset save` prints it. */
+  /** As `ipset save` prints it, but a large one has `LARGE_IPSET` in place of its entries. */
   ipset(name: string): Promise<string | undefined>;
-  /** Makes the calls after it read the firewall again, except when it is read whole. */
+  /** Asks a large ipset. `entry` is in its own syntax: `10.96.0.1,tcp:443`. */
+  ipsetHolds(name: string, entry: string): Promise<boolean>;
+  /** Makes the calls after it read the firewall again, except when it is read whole or the kernel says that it has not changed. */
   forgetFirewall(): Promise<void>;
 }
 
 const PARALLEL_READS = 4;
-
-async function saveIpsets(scope: Scope, ...name: string[]): Promise<Map<string, string>> {
-  try {
-    const text = (await runIn(scope, 'ipset', ['save', ...name])).stdout.toString();
-    // No check uses a comment, and one may hold a line break.
-    const sets = text
-      .replace(/ comment "[^"]*"/g, '')
-      .split(/(?<=\n)(?=create )/)
-      .filter(Boolean);
-    return new Map(sets.map((set) => [set.split(' ', 2)[1] ?? '', set]));
-  } catch (error) {
-    if (error instanceof ToolError && error.stderr.includes('does not exist')) return new Map();
-    throw error;
-  }
-}
 
 export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
   const memory: FirewallMemory = {
@@ -50,6 +40,7 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     baseChains: new Map(),
     largeTables: new Map(),
     sets: new Map(),
+    printed: new Unchanged(),
   };
   return (cycle) => {
     const { options } = cycle;
@@ -57,6 +48,12 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     let firewall = new Firewall(cycle, memory);
     let ipsets: Promise<Map<string, string>> | undefined;
     const allIpsets = (): Promise<Map<string, string>> => (ipsets ??= saveIpsets(cycle));
+    let survey: Promise<Map<string, string | undefined>> | undefined;
+    async function ipset(name: string): Promise<string | undefined> {
+      const known = await (options.whole ? allIpsets() : (survey ??= surveyIpsets(cycle)));
+      if (!known.has(name)) return undefined;
+      return known.get(name) ?? (await limit(saveIpsets, cycle, name)).get(name);
+    }
     return {
       firewallTables: (family) => firewall.tables(family),
       bridgeTables: () => firewall.bridgeTables(),
@@ -65,10 +62,13 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
       legacyChain: (family, table, chain) => firewall.legacyChain({ family, table }, chain),
       nftChain: (family, table, chain) => limit(() => firewall.nftChain({ family, table }, chain)),
       nftSet: (family, table, name) => limit(() => firewall.nftSet({ family, table }, name)),
+      nftSetHolds: (family, table, name, address) => setHolds(cycle, { family, table }, name, address),
       ipsetNames: async () => [...(await allIpsets()).keys()],
-      ipset: async (name) => (await (options.whole ? allIpsets() : limit(saveIpsets, cycle, name))).get(name),
+      ipset,
+      ipsetHolds: (name, entry) => limit(ipsetHolds, cycle, name, entry),
       forgetFirewall() {
         memory.baseChains.clear();
+        survey = undefined;
         if (!options.whole) firewall = new Firewall(cycle, memory);
         return Promise.resolve();
       },

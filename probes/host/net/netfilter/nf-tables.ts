@@ -1,0 +1,101 @@
+// Small questions to nf_tables itself. The kernel answers each at once, where any listing by nft grows with the ruleset.
+// The numbers are those of linux/netfilter/nf_tables.h, and every number in an attribute is big-endian.
+import { createHash } from 'node:crypto';
+import ipaddr from 'ipaddr.js';
+import { codeOf } from '../../../errors.ts';
+import { ask, attribute, attributesIn, openNetlink, textOf } from '../netlink.ts';
+import type { Scope } from '../run.ts';
+import type { BaseChainObject, TableName } from './listing.ts';
+
+const families: Partial<Record<string, number>> = { inet: 1, ip: 2, arp: 3, netdev: 5, bridge: 7, ip6: 10 };
+const get = { table: 0xa01, chain: 0xa04, rule: 0xa07, set: 0xa0a, element: 0xa0d, generation: 0xa10 };
+const hooks = ['prerouting', 'input', 'forward', 'output', 'postrouting'];
+const [ANONYMOUS, MAP, NESTED] = [0x1, 0x8, 0x8000];
+const addressTypes = [7, 8];
+
+/** A set whose elements take the kernel more than this to send, about 5,000 addresses, is asked and never listed. */
+const LARGE_SET_BYTES = 100_000;
+
+/** The attributes of each answer, as bytes. Closing the socket early ends a dump. */
+async function* answers(scope: Scope, how: 'one' | 'all', type: number, family: string, ...parts: Buffer[]): AsyncGenerator<Buffer> {
+  const header = Buffer.of(families[family] ?? 0, 0, 0, 0);
+  const socket = await openNetlink('netfilter', scope);
+  try {
+    for await (const { body } of ask(socket, how, type, header, ...parts)) yield body.subarray(header.length);
+  } finally {
+    socket.close();
+  }
+}
+
+async function hashOf(parts: AsyncIterable<Buffer>): Promise<string> {
+  const hash = createHash('sha256');
+  for await (const part of parts) hash.update(part);
+  return hash.digest('base64');
+}
+
+/**
+ * Changes with every transaction, in any table of nftables or iptables-nft. The tables are part of it, because one that
+ * a process owns goes with that process, in no transaction.
+ */
+export async function rulesetVersion(scope: Scope): Promise<string> {
+  let generation: number | undefined;
+  for await (const answer of answers(scope, 'one', get.generation, '')) generation = attributesIn(answer).get(1)?.readUInt32BE();
+  if (generation === undefined) throw new Error('the kernel named no generation of its ruleset');
+  return `${generation} ${await hashOf(answers(scope, 'all', get.table, ''))}`;
+}
+
+/** A hash of each chain's rules as the kernel holds them. It only tells whether the chain has changed. */
+export async function fingerprintsOf(scope: Scope, { family, table }: TableName, chains: string[]): Promise<Map<string, string>> {
+  const fingerprints = new Map<string, string>();
+  for (const chain of chains)
+    fingerprints.set(chain, await hashOf(answers(scope, 'all', get.rule, family, attribute(1, table), attribute(2, chain))));
+  return fingerprints;
+}
+
+/** The base chains of the family `ip` or `ip6`, as nft's JSON has them. */
+export async function baseChainsOf(scope: Scope, family: string): Promise<BaseChainObject[]> {
+  // A dump that a transaction interrupts may hold a chain twice.
+  const found = new Map<string, BaseChainObject>();
+  for await (const answer of answers(scope, 'all', get.chain, family)) {
+    const chain = attributesIn(answer);
+    const hooked = chain.get(4);
+    if (!hooked) continue;
+    const [table = '', name = '', type] = [1, 3, 7].map((it) => textOf(chain.get(it)));
+    const place = attributesIn(hooked);
+    const hook = hooks[place.get(1)?.readUInt32BE() ?? -1] ?? 'unknown';
+    const policy = chain.get(5)?.readUInt32BE() === 0 ? 'drop' : 'accept';
+    found.set(`${table} ${name}`, { chain: { family, table, name, type, hook, prio: place.get(2)?.readInt32BE(), policy } });
+  }
+  return [...found.values()];
+}
+
+/** The table's large sets of plain addresses or ranges, such as a list of blocked countries. */
+export async function largeSetsOf(scope: Scope, { family, table }: TableName): Promise<string[]> {
+  const named: string[] = [];
+  for await (const answer of answers(scope, 'all', get.set, family, attribute(1, table))) {
+    const set = attributesIn(answer);
+    const [flags = 0, keyType = 0] = [3, 4].map((it) => set.get(it)?.readUInt32BE());
+    if ((flags & (ANONYMOUS | MAP)) === 0 && addressTypes.includes(keyType)) named.push(textOf(set.get(2)) ?? '');
+  }
+  const large: string[] = [];
+  for (const name of named) {
+    let bytes = 0;
+    for await (const { length } of answers(scope, 'all', get.element, family, attribute(1, table), attribute(2, name)))
+      if ((bytes += length) > LARGE_SET_BYTES) break;
+    if (bytes > LARGE_SET_BYTES) large.push(name);
+  }
+  return large;
+}
+
+export async function setHolds(scope: Scope, { family, table }: TableName, set: string, address: string): Promise<boolean> {
+  const nested = (type: number, value: Buffer): Buffer => attribute(type | NESTED, value);
+  const key = nested(1, attribute(1, Buffer.from(ipaddr.parse(address).toByteArray())));
+  const asked = [attribute(1, table), attribute(2, set), nested(3, nested(1, key))];
+  try {
+    await hashOf(answers(scope, 'one', get.element, family, ...asked));
+    return true;
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return false;
+    throw error;
+  }
+}
