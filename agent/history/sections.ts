@@ -24,7 +24,8 @@ export async function readSections(outlines: Outline[], facts: Facts): Promise<S
   return new Map(await Promise.all(read));
 }
 
-export const sameLines = (a: string[], b: string[]): boolean => a.length === b.length && a.every((line, index) => line === b[index]);
+export const sameLines = (a: string[], b: string[]): boolean =>
+  a.length === b.length && a.every((line, index) => line === b[index]);
 
 /** The order of rules matters. Aligning two lists with little in common takes too long, so those are compared as sets. */
 export function differences(a: string[], b: string[]): Difference[] {

@@ -62,6 +62,11 @@ export const programs: Record<string, readonly string[]> = {
   'ovs-vswitchd': [],
   'multus-daemon': [],
 
+  // Programs that announce a load balancer's address
+  speaker: [],
+  'kube-vip': [],
+  'openelb-speaker': [],
+
   // DNS
   dnsmasq: [
     'server',

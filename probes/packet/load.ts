@@ -40,7 +40,12 @@ export function tableOf(host: NetworkSource, { text, objects = [], partial, ...i
   const chain = (name: string): Promise<unknown[] | undefined> => host.nftChain(family, table, name);
   const holds = (set: string, address: string): Promise<boolean> => host.nftSetHolds(family, table, set, address);
   if (text === undefined)
-    return nftTable(id, objects, partial ? { chain, set: (name) => host.nftSet(family, table, name) } : undefined, holds);
+    return nftTable(
+      id,
+      objects,
+      partial ? { chain, set: (name) => host.nftSet(family, table, name) } : undefined,
+      holds,
+    );
   const native = nftTable(id, objects, undefined, holds);
   if (!partial && objects.length > 0) return withSetRules(iptablesTable(id, text), native);
   if (!partial) return iptablesTable(id, text);

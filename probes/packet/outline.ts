@@ -31,11 +31,14 @@ async function rolesOf(model: Model): Promise<[string, string][]> {
 
 /** Replaces what differs from node to node by its role. */
 function anonymised(lines: string[], roles: Map<string, string>): string[] {
-  return lines.map((line) => line.replace(/[\da-f]*[.:][\da-f.:]*[\da-f:](\/\d+)?/g, (word) => roles.get(word) ?? word));
+  return lines.map((line) =>
+    line.replace(/[\da-f]*[.:][\da-f.:]*[\da-f:](\/\d+)?/g, (word) => roles.get(word) ?? word),
+  );
 }
 
 /** `flat` takes ten times as long. */
-const joined = (parts: string[][]): string[] => parts.reduce((all, part) => (part.length > 0 ? all.concat(part) : all), []);
+const joined = (parts: string[][]): string[] =>
+  parts.reduce((all, part) => (part.length > 0 ? all.concat(part) : all), []);
 
 const linesOfChain = whileSame((rules: Rule[]): string[] => {
   const label = rules[0] && chainLabel(rules[0]);
@@ -84,7 +87,9 @@ const ruleLines = async (model: Model, family: Family): Promise<string[]> =>
 
 /** The routing rules, and the routes that are not there for one pod. */
 export async function exactRoutingLines(model: Model): Promise<string[]> {
-  const lines = families.map(async (family) => (await ruleLines(model, family)).concat(linesOfRoutes(await model.routes(family))));
+  const lines = families.map(async (family) =>
+    (await ruleLines(model, family)).concat(linesOfRoutes(await model.routes(family))),
+  );
   return joined(await Promise.all(lines));
 }
 
@@ -102,8 +107,13 @@ export async function routingLines(model: Model, peerSubnets: string[] = []): Pr
   const parts: string[][] = [];
   for (const family of families) {
     const routes = await model.routes(family);
-    const compute = (): string[] => [...new Set(anonymised([...new Set(routes.filter(isLasting).map(line))], roles).sort())];
-    parts.push(anonymised(await ruleLines(model, family), roles), keptLines(routes, [list, tunnels, peerSubnets], compute));
+    const compute = (): string[] => [
+      ...new Set(anonymised([...new Set(routes.filter(isLasting).map(line))], roles).sort()),
+    ];
+    parts.push(
+      anonymised(await ruleLines(model, family), roles),
+      keptLines(routes, [list, tunnels, peerSubnets], compute),
+    );
   }
   return joined(parts);
 }

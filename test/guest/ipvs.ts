@@ -79,7 +79,8 @@ async function compareWithKernel(t, lab) {
       await node.sh('for table in mangle filter nat; do iptables -t $table -Z; done');
       // These two need a masquerade, so without conntrack their reply never comes.
       const isLost = !tracked && /node to the far|NodePort/.test(name);
-      t.equal(await lab.call(from, packet.dst, packet.dport, isLost ? 1 : PATIENT), isLost ? 'timeout' : 'ok');
+      const handshake = await lab.call(from, packet.dst, packet.dport, isLost ? 1 : PATIENT, 'true');
+      t.equal(handshake, isLost ? 'timeout' : 'ok');
       const counted = (await node.sh('iptables-save -c')).split('\n').filter((line) => !line.startsWith('[0:'));
       const { shown } = await trace(model, { ...packet, protocol: 'tcp' });
       const steps = [...shown.steps, ...(isLost ? [] : (await traceReply(model, shown)).shown.steps)];

@@ -17,7 +17,10 @@ export class Unchanged {
   reading(version: () => Promise<string>): Keeper {
     let current: Promise<Map<string, unknown> | undefined> | undefined;
     return async <T>(key: string, read: () => Promise<T>, lasts: (answer: T) => boolean = () => true) => {
-      const answers = await (current ??= version().then((it) => this.#answersAt(it), () => undefined));
+      const answers = await (current ??= version().then(
+        (it) => this.#answersAt(it),
+        () => undefined,
+      ));
       // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- the key names the question, and so its type
       if (answers?.has(key)) return answers.get(key) as T;
       const answer = await read();

@@ -60,7 +60,13 @@ export function openNetlink(protocol: keyof typeof protocols, scope: SocketScope
 
 function request(how: 'one' | 'all', type: number, body: Buffer): Buffer {
   const flags = REQUEST | (how === 'all' ? DUMP : ACKNOWLEDGE);
-  return Buffer.concat([hostBytes(HEADER_BYTES + body.length, 4), hostBytes(type, 2), hostBytes(flags, 2), Buffer.alloc(8), body]);
+  return Buffer.concat([
+    hostBytes(HEADER_BYTES + body.length, 4),
+    hostBytes(type, 2),
+    hostBytes(flags, 2),
+    Buffer.alloc(8),
+    body,
+  ]);
 }
 
 /** Whether this message ends an answer. It throws if the message holds an error. */
@@ -88,7 +94,12 @@ export async function* ask(
 }
 
 /** A hash of everything of one kind, such as all routes. It decodes nothing, and so costs little more than the kernel's work. */
-export async function digestOf(scope: SocketScope, protocol: keyof typeof protocols, type: number, header: Buffer): Promise<string> {
+export async function digestOf(
+  scope: SocketScope,
+  protocol: keyof typeof protocols,
+  type: number,
+  header: Buffer,
+): Promise<string> {
   const [socket, hash] = [await openNetlink(protocol, scope), createHash('sha256')];
   try {
     await socket.send(request('all', type, header));
@@ -96,7 +107,8 @@ export async function digestOf(scope: SocketScope, protocol: keyof typeof protoc
       const { data } = await socket.receive();
       let last = 0;
       // The socket's port is in every message, and is another each time.
-      for (let at = 0; at < data.length; at += aligned(Math.max(HEADER_BYTES, hostNumber(data, at, 4)))) data.writeUInt32LE(0, (last = at) + 12);
+      for (let at = 0; at < data.length; at += aligned(Math.max(HEADER_BYTES, hostNumber(data, at, 4))))
+        data.writeUInt32LE(0, (last = at) + 12);
       hash.update(data);
       if (isLast(hostNumber(data, last + 4, 2), data.subarray(last + HEADER_BYTES))) return hash.digest('base64');
     }

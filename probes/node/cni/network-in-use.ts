@@ -75,7 +75,8 @@ export const networkInUse = defineFact(async (_, facts): Promise<NetworkInUse> =
   };
 });
 
-const mayLeadToPod = ({ table, dst }: Route): boolean => table !== 'local' && !/\/0$|^fe80:|^ff00:|^169\.254\./.test(dst);
+const mayLeadToPod = ({ table, dst }: Route): boolean =>
+  table !== 'local' && !/\/0$|^fe80:|^ff00:|^169\.254\./.test(dst);
 const podRoutesIn = whileSame((ipv4: Route[]) => whileSame((ipv6: Route[]) => ipv4.concat(ipv6).filter(mayLeadToPod)));
 
 /** The routes that could lead to a pod: none that is local, link-local or a default. */

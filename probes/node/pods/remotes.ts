@@ -86,7 +86,9 @@ export async function readRemotes(
       ? ranges.some((range) => holds(range, span))
       : own.some((subnet) => isSibling(subnet, span));
   };
-  const toPods = keptRoutes(routes, [cni, subnets, clusterRanges, [...owners.keys()], [...tunnelOn.keys()]], () => routes.filter(leadsToPods));
+  const toPods = keptRoutes(routes, [cni, subnets, clusterRanges, [...owners.keys()], [...tunnelOn.keys()]], () =>
+    routes.filter(leadsToPods),
+  );
 
   const used = new Set(toPods.map(({ hops }) => hops[0]?.device));
   const vxlans = tunnels.filter(({ tunnel }) => tunnel.kind === 'vxlan' && used.has(tunnel.link.name));

@@ -70,7 +70,9 @@ function keyPart(dimension: string, source: boolean, view: View): Value {
 function entryPart(part: Value, family: Family): string | undefined {
   if (typeof part === 'bigint') return fromNumber(part, family);
   const [protocol, port] = Array.isArray(part) ? part : [];
-  return typeof protocol === 'bigint' && typeof port === 'bigint' ? `${protocolName(Number(protocol))}:${port}` : undefined;
+  return typeof protocol === 'bigint' && typeof port === 'bigint'
+    ? `${protocolName(Number(protocol))}:${port}`
+    : undefined;
 }
 
 /** `sides` holds `src` or `dst` for each of the set's dimensions. */
@@ -82,7 +84,9 @@ export function inIpset(set: IpSet | undefined, name: string, sides: string[], v
   const key = set.dimensions.map((dimension, index) => keyPart(dimension, sides[index] === 'src', view));
   if (set.lookup) {
     const parts = key.map((part) => entryPart(part, view.packet.family));
-    return parts.includes(undefined) ? new Unknown(`the ipset ${name} cannot be asked about this packet`) : view.holds(set.lookup, parts.join());
+    return parts.includes(undefined)
+      ? new Unknown(`the ipset ${name} cannot be asked about this packet`)
+      : view.holds(set.lookup, parts.join());
   }
   let result: Truth = false;
   for (const { parts, nomatch } of set.entries) {

@@ -137,7 +137,21 @@ function parseBan(text: string, at: ChainId, position: number): Rule | undefined
   const { target, jumps, dnat, sets, statements } = lastBan.rule;
   const [{ store, family, table, chain }, address] = [at, toNumber(addressOf(src))];
   const matches: Statement = (view) => fields.src(view) === address;
-  return { store, family, table, chain, position, text, target, jumps, dnat, sets, selector: { src }, only: { side: 'src', address }, statements: [matches, ...statements] };
+  return {
+    store,
+    family,
+    table,
+    chain,
+    position,
+    text,
+    target,
+    jumps,
+    dnat,
+    sets,
+    selector: { src },
+    only: { side: 'src', address },
+    statements: [matches, ...statements],
+  };
 }
 
 function parseAnyRule(text: string, at: ChainId, position: number, isChain: (name: string) => boolean): Rule {

@@ -2,7 +2,16 @@ import { messageOf } from '../../errors.ts';
 import { POLICIES_ONLY } from '../../host/net/netfilter/listing.ts';
 import { memoized, obtain } from '../../memoized.ts';
 import type { Hook } from '../packet.ts';
-import { type BaseChain, type ChainId, chainLabel, entryOf, type Rule, type Table, type TableId, tableLabel } from '../rule.ts';
+import {
+  type BaseChain,
+  type ChainId,
+  chainLabel,
+  entryOf,
+  type Rule,
+  type Table,
+  type TableId,
+  tableLabel,
+} from '../rule.ts';
 import { opaque } from '../statement.ts';
 import { parseIptablesRule } from './rule.ts';
 

@@ -42,7 +42,8 @@ function match(body: unknown, needs: Needs): Test {
     const value = left(view);
     if (isMissing(value)) return false;
     const lookup = typeof right === 'string' && right.startsWith('@') ? view.lookup(right.slice(1)) : undefined;
-    if (lookup && typeof value === 'bigint') return negate(view.holds(lookup, fromNumber(value, view.packet.family)), op === '!=');
+    if (lookup && typeof value === 'bigint')
+      return negate(view.holds(lookup, fromNumber(value, view.packet.family)), op === '!=');
     const all = entries(view);
     return all instanceof Unknown ? all : negate(search(value, all).certain, op === '!=');
   };

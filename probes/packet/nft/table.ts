@@ -69,7 +69,12 @@ export interface PartReader {
 }
 
 /** `objects` are the table's items of nft's JSON: all of them or, with `parts`, only its base chains. */
-export function nftTable(id: TableId, objects: unknown[], parts?: PartReader, holds?: (set: string, address: string) => Promise<boolean>): Table {
+export function nftTable(
+  id: TableId,
+  objects: unknown[],
+  parts?: PartReader,
+  holds?: (set: string, address: string) => Promise<boolean>,
+): Table {
   const listed = contentsOf(objects);
   const holding = async (kind: keyof PartReader, name: string): Promise<Contents> =>
     parts ? contentsOf((await parts[kind](name)) ?? []) : listed;

@@ -58,7 +58,9 @@ export async function routeTo(
   };
 }
 
-const defaultsIn = whileSame((routes: Route[]) => routes.filter(({ table, dst }) => table === 'main' && dst.endsWith('/0')));
+const defaultsIn = whileSame((routes: Route[]) =>
+  routes.filter(({ table, dst }) => table === 'main' && dst.endsWith('/0')),
+);
 
 /** The next hops of the main table's default routes, in both families. */
 export async function defaultHops(model: Model): Promise<NextHop[]> {

@@ -53,7 +53,10 @@ const tablesOf = whileSame((routes: Route[]): Map<string, RouteTable> => {
     const networks = obtain(lengths, hostBits, () => new Map<bigint, Route[]>());
     const network = toNumber(addressOf(route.dst)) >> BigInt(hostBits);
     const others = networks.get(network);
-    networks.set(network, others ? [...others, route].sort((a, b) => sourceBits(b) - sourceBits(a) || a.metric - b.metric) : [route]);
+    networks.set(
+      network,
+      others ? [...others, route].sort((a, b) => sourceBits(b) - sourceBits(a) || a.metric - b.metric) : [route],
+    );
   }
   const sorted = (lengths: Map<number, Map<bigint, Route[]>>): RouteTable =>
     [...lengths].sort(([a], [b]) => a - b).map(([hostBits, networks]) => [BigInt(hostBits), networks]);
@@ -78,7 +81,8 @@ export class Router {
   }
 
   inTable(table: string, dst: bigint, src = 0n): Route | undefined {
-    const isUsable = (route: Route): boolean => within(route.from, src) && (route.hops.length === 0 || alive(route).length > 0);
+    const isUsable = (route: Route): boolean =>
+      within(route.from, src) && (route.hops.length === 0 || alive(route).length > 0);
     for (const [hostBits, networks] of this.#tables.get(table) ?? []) {
       const found = networks.get(dst >> hostBits)?.find(isUsable);
       if (found) return found;

@@ -9,7 +9,8 @@ type Index = Map<string, number[]>;
 
 const indexOf = whileSame((rules: Rule[]): Index => {
   const index: Index = new Map();
-  for (const [place, { only }] of rules.entries()) obtain(index, only ? `${only.side} ${only.address}` : 'any', (): number[] => []).push(place);
+  for (const [place, { only }] of rules.entries())
+    obtain(index, only ? `${only.side} ${only.address}` : 'any', (): number[] => []).push(place);
   return index;
 });
 

@@ -148,7 +148,10 @@ export class Walk {
     const returned: OpenBranch[] = [];
     let live = branches;
     let views = live.map((branch) => this.#view(place, branch));
-    for (const rule of candidates(rules, branches.map(({ packet }) => packet))) {
+    for (const rule of candidates(
+      rules,
+      branches.map(({ packet }) => packet),
+    )) {
       if (live.length === 0) break;
       if ((this.#tried += live.length * (rule.draws ?? 1)) > limits.rulesTried)
         throw new LimitPassed(`the packet meets more than ${limits.rulesTried} rules`);

@@ -38,7 +38,9 @@ const repeatsIn = whileSame((rules: Rule[]): Omit<Repeats, 'least'> | undefined 
   return { ...[...firsts.values()].reduce((a, b) => (b.copies > a.copies ? b : a)), surplus };
 });
 
-const jumpsIn = whileSame((rules: Rule[]) => rules.flatMap(({ jumps }) => jumps).filter((chain) => !perService.test(chain)));
+const jumpsIn = whileSame((rules: Rule[]) =>
+  rules.flatMap(({ jumps }) => jumps).filter((chain) => !perService.test(chain)),
+);
 
 /** The base chains, and a bounded number of the chains nearest to them. */
 async function sharedChains(table: Table): Promise<Rule[][]> {
@@ -48,8 +50,7 @@ async function sharedChains(table: Table): Promise<Rule[][]> {
     const rules = (await table.rules(chain)) ?? [];
     chains.push(rules);
     for (const next of depth < MAX_DEPTH ? jumpsIn(rules) : []) {
-      if (depths.size < MAX_CHAINS_PER_TABLE && !depths.has(next))
-        depths.set(next, depth + 1);
+      if (depths.size < MAX_CHAINS_PER_TABLE && !depths.has(next)) depths.set(next, depth + 1);
     }
   }
   return chains;

@@ -1,12 +1,4 @@
-import {
-  addressOf,
-  canonical,
-  contains,
-  isAddress,
-  isCidr,
-  isLoopback,
-  networkOf,
-} from '../../address.ts';
+import { addressOf, canonical, contains, isAddress, isCidr, isLoopback, networkOf } from '../../address.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import { hostProcesses, links } from '../../node/basics.ts';

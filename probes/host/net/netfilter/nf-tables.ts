@@ -17,7 +17,13 @@ const addressTypes = [7, 8];
 const LARGE_SET_BYTES = 100_000;
 
 /** The attributes of each answer, as bytes. Closing the socket early ends a dump. */
-async function* answers(scope: Scope, how: 'one' | 'all', type: number, family: string, ...parts: Buffer[]): AsyncGenerator<Buffer> {
+async function* answers(
+  scope: Scope,
+  how: 'one' | 'all',
+  type: number,
+  family: string,
+  ...parts: Buffer[]
+): AsyncGenerator<Buffer> {
   const header = Buffer.of(families[family] ?? 0, 0, 0, 0);
   const socket = await openNetlink('netfilter', scope);
   try {
@@ -39,16 +45,24 @@ async function hashOf(parts: AsyncIterable<Buffer>): Promise<string> {
  */
 export async function rulesetVersion(scope: Scope): Promise<string> {
   let generation: number | undefined;
-  for await (const answer of answers(scope, 'one', get.generation, '')) generation = attributesIn(answer).get(1)?.readUInt32BE();
+  for await (const answer of answers(scope, 'one', get.generation, ''))
+    generation = attributesIn(answer).get(1)?.readUInt32BE();
   if (generation === undefined) throw new Error('the kernel named no generation of its ruleset');
   return `${generation} ${await hashOf(answers(scope, 'all', get.table, ''))}`;
 }
 
 /** A hash of each chain's rules as the kernel holds them. It only tells whether the chain has changed. */
-export async function fingerprintsOf(scope: Scope, { family, table }: TableName, chains: string[]): Promise<Map<string, string>> {
+export async function fingerprintsOf(
+  scope: Scope,
+  { family, table }: TableName,
+  chains: string[],
+): Promise<Map<string, string>> {
   const fingerprints = new Map<string, string>();
   for (const chain of chains)
-    fingerprints.set(chain, await hashOf(answers(scope, 'all', get.rule, family, attribute(1, table), attribute(2, chain))));
+    fingerprints.set(
+      chain,
+      await hashOf(answers(scope, 'all', get.rule, family, attribute(1, table), attribute(2, chain))),
+    );
   return fingerprints;
 }
 
@@ -64,7 +78,9 @@ export async function baseChainsOf(scope: Scope, family: string): Promise<BaseCh
     const place = attributesIn(hooked);
     const hook = hooks[place.get(1)?.readUInt32BE() ?? -1] ?? 'unknown';
     const policy = chain.get(5)?.readUInt32BE() === 0 ? 'drop' : 'accept';
-    found.set(`${table} ${name}`, { chain: { family, table, name, type, hook, prio: place.get(2)?.readInt32BE(), policy } });
+    found.set(`${table} ${name}`, {
+      chain: { family, table, name, type, hook, prio: place.get(2)?.readInt32BE(), policy },
+    });
   }
   return [...found.values()];
 }
@@ -87,7 +103,12 @@ export async function largeSetsOf(scope: Scope, { family, table }: TableName): P
   return large;
 }
 
-export async function setHolds(scope: Scope, { family, table }: TableName, set: string, address: string): Promise<boolean> {
+export async function setHolds(
+  scope: Scope,
+  { family, table }: TableName,
+  set: string,
+  address: string,
+): Promise<boolean> {
   const nested = (type: number, value: Buffer): Buffer => attribute(type | NESTED, value);
   const key = nested(1, attribute(1, Buffer.from(ipaddr.parse(address).toByteArray())));
   const asked = [attribute(1, table), attribute(2, set), nested(3, nested(1, key))];

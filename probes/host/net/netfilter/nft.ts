@@ -12,7 +12,10 @@ const namedTable = z
   .transform(({ table }) => ({ family: table.family, table: table.name }));
 const flaggedTable = z.object({ table: z.looseObject({}).refine((table) => 'flags' in table) });
 
-const namedSet = z.union([z.object({ set: z.looseObject({ name: z.string() }) }), z.object({ map: z.looseObject({ name: z.string() }) })]);
+const namedSet = z.union([
+  z.object({ set: z.looseObject({ name: z.string() }) }),
+  z.object({ map: z.looseObject({ name: z.string() }) }),
+]);
 
 /** Packets and timeouts change such a set's elements, and neither is a transaction. */
 const CHANGES_BY_ITSELF = /"(timeout|dynamic|meter)"|"op": "(add|update|delete)"/;
@@ -116,7 +119,9 @@ export class Nft {
     const read = async (): Promise<{ objects?: unknown[]; lasts: boolean }> => {
       const text = await this.#run(args).catch(unlessMissing);
       // An older nft does not print the flag of a set that packets add to.
-      return text === undefined ? { lasts: true } : { objects: parse(text), lasts: kind === 'chain' || (kind === 'table' && !CHANGES_BY_ITSELF.test(text)) };
+      return text === undefined
+        ? { lasts: true }
+        : { objects: parse(text), lasts: kind === 'chain' || (kind === 'table' && !CHANGES_BY_ITSELF.test(text)) };
     };
     const { objects } = await this.#keep(args.join(' '), read, ({ lasts }) => lasts);
     return objects && isTerse ? Promise.all(objects.map((object) => this.#filled(table, object, large))) : objects;
@@ -181,7 +186,9 @@ export class Nft {
   baseChains(family: string): Promise<BaseChainObject[]> {
     const listed = (): Promise<BaseChainObject[]> => this.#listBaseChains(family);
     const isIp = family === 'ip' || family === 'ip6';
-    return this.#keep(`base chains ${family}`, () => (isIp ? baseChainsOf(this.#scope, family).catch(listed) : listed()));
+    return this.#keep(`base chains ${family}`, () =>
+      isIp ? baseChainsOf(this.#scope, family).catch(listed) : listed(),
+    );
   }
 
   /** Only the base chains are parsed: a large node has tens of thousands of others. */

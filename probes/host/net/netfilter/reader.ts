@@ -189,7 +189,8 @@ export class Firewall {
       : await this.#kept(`save ${family}`, () => save(scope, family)).catch((error: unknown) => {
           if (!isIncompatible(error)) throw error;
         });
-    const dump = saved?.get(table) ?? (await this.#kept(`iptables ${keyOf(name)}`, () => listRules(scope, family, table)));
+    const dump =
+      saved?.get(table) ?? (await this.#kept(`iptables ${keyOf(name)}`, () => listRules(scope, family, table)));
     if (table === 'nat') this.#remember(name, countLines(dump.text) < MANY_SERVICES * LINES_PER_SERVICE);
     return dump;
   }
