@@ -126,7 +126,7 @@ interface Past {
 const past = defineRememberedFact<Past & { next: Past['suspected'] }>(async (_, facts, previous) => {
   const { now } = await facts.get(clock);
   const silent = [...(previous?.silent ?? [])].filter(([, time]) => isWithin(graces.joiningPeer, now, time));
-  return { silent: new Map(silent), suspected: previous?.next ?? new Map(), next: new Map() };
+  return { silent: new Map(silent), suspected: previous?.next ?? new Map<string, number>(), next: new Map() };
 });
 
 const verdicts = defineFact(async (host, facts) => {

@@ -1,4 +1,3 @@
-import { families } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import type { Route } from '../../host/net/routing.ts';
