@@ -1,6 +1,6 @@
 import type { Family } from '../address.ts';
 import type { Endpoint, Hook, SetElement } from './packet.ts';
-import type { SetLookup, Side, Statement } from './statement.ts';
+import type { SetLookup, Statement } from './statement.ts';
 
 /** Plain `iptables` is a saved file that does not say which backend wrote it. */
 export type Store = 'iptables-legacy' | 'iptables-nft' | 'iptables' | 'nftables';
@@ -52,8 +52,8 @@ export interface Rule extends ChainId {
   /** The addresses that it names as the target of a DNAT, also in an inline map. */
   dnat: Endpoint[];
   selector: Selector;
-  /** Its first statement lets through only packets with this one address. */
-  only?: { side: Side; address: bigint };
+  /** Its first statement lets through only packets with one address: `src` or `dst`, a space, and its number. */
+  only?: string;
   /** The source range that it leaves out, as in `! -s 10.244.0.0/16`. */
   exceptSource?: string;
   /** It reads or writes the packet's mark. */

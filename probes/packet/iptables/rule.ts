@@ -114,7 +114,7 @@ export function parseIptablesRule(
     jumps: [chain],
     dnat: [],
     selector: { dst, protocol, dport: Number(dport) },
-    only: { side: 'dst', address },
+    only: `dst ${address}`,
     exceptSource: undefined,
     usesMark: false,
     untracks: false,
@@ -149,7 +149,7 @@ function parseBan(text: string, at: ChainId, position: number): Rule | undefined
     dnat,
     sets,
     selector: { src },
-    only: { side: 'src', address },
+    only: `src ${address}`,
     statements: [matches, ...statements],
   };
 }

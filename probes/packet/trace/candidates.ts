@@ -10,7 +10,7 @@ type Index = Map<string, number[]>;
 const indexOf = whileSame((rules: Rule[]): Index => {
   const index: Index = new Map();
   for (const [place, { only }] of rules.entries())
-    obtain(index, only ? `${only.side} ${only.address}` : 'any', (): number[] => []).push(place);
+    obtain(index, only ?? 'any', (): number[] => []).push(place);
   return index;
 });
 
