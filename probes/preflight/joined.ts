@@ -97,7 +97,7 @@ async function surroundingsOf(
   };
 }
 
-async function hostFlows(plan: Plan, around: Surroundings): Promise<Flow[]> {
+async function hostFlows(facts: Facts, plan: Plan, around: Surroundings): Promise<Flow[]> {
   const { node } = around;
   const anySource = plan.like === undefined;
   const servers = around.apiServers.slice(0, MAX_CALLERS);
@@ -130,7 +130,10 @@ async function hostFlows(plan: Plan, around: Surroundings): Promise<Flow[]> {
         }))
       : [],
   );
-  const outer = (await tunnelFlows(around)).map((flow) => ({ ...flow, anySource: anySource && flow.from !== node }));
+  const outer = (await tunnelFlows(facts, around)).map((flow) => ({
+    ...flow,
+    anySource: anySource && flow.from !== node,
+  }));
   return [
     ...around.pods.flatMap((pod) => toServers('pod-api', pod)),
     ...outer,
@@ -197,6 +200,6 @@ export async function joinedIn(facts: Facts, plan: Plan, family: Family): Promis
     model: edited(await withAssumedPods(linked, pods), await expectedEdits(live, plan, family, range)),
     network: { ...plan, plugins: [], subnets: [], clusterRanges: plan.podRanges, bridge: undefined, pods, remotes },
     around,
-    flows: [...(await hostFlows(plan, around)), ...podFlows(around)],
+    flows: [...(await hostFlows(facts, plan, around)), ...podFlows(around)],
   };
 }

@@ -316,3 +316,25 @@ await t.test('between nodes', onKernel(), async (t) => {
     await expectQuiet(t, lab, 'a closed VXLAN port on a node with no peer');
   });
 });
+
+// A veth stands in for flannel's WireGuard link, since a test machine's kernel may have no WireGuard.
+await t.test('a WireGuard port, where nothing names a peer', onKernel(), async (t) => {
+  const config = { cniVersion: '0.3.1', name: 'lab', plugins: [{ type: 'flannel' }] };
+  const lab = await firewallLab(t, {
+    files: {
+      '/etc/cni/net.d/10-lab.conflist': JSON.stringify(config),
+      '/run/flannel/subnet.env': 'FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1420\n',
+    },
+  });
+  await lab.run(
+    'ip link add flannel-wg up type veth peer name wg-end',
+    'ip link set wg-end up',
+    `ip route replace ${lab.ip.peerSubnet} dev flannel-wg`,
+  );
+  const drop = (port) => [`iptables-nft -A INPUT -i eth0 -p udp --dport ${port} -j DROP`];
+  await withRules(lab, drop(51821), () => expectQuiet(t, lab, 'another port'));
+  await withRules(lab, drop(51820), async () => {
+    await listen(lab.node, 'udp:51820');
+    t.match(await expectMended(t, lab, { broken: { wireguard: 'timeout' } }), [{ summary: /tunnel between nodes/ }]);
+  });
+});

@@ -38,7 +38,8 @@ t.test('a running agent sees changes that are no transaction of nftables', onKer
   const lab = await firewallLab(t);
   const { pod } = lab.ip;
   const isQuiet = async () => (await lab.inspect(steady)).blockages.length === 0;
-  const guard = (body, rules) => `table ip guard { ${body}; chain c { type filter hook forward priority 0; ${rules}; }; }`;
+  const guard = (body, rules) =>
+    `table ip guard { ${body}; chain c { type filter hook forward priority 0; ${rules}; }; }`;
 
   await t.test('a packet adds to a set', async (t) => {
     const rules = 'tcp dport 8080 add @seen { ip saddr }; ip saddr @seen drop';

@@ -76,6 +76,7 @@ export function connectionsOf({ pod, secondPod, node, peer, peerPod, controlPlan
     peerToApi: [peer, ip.node, 6443],
     podToKubelet: [pod, ip.node, 10250],
     podToOutside: [pod, ip.controlPlane, 6443],
+    wireguard: [peer, ip.node, 51820, 'udp'],
     bgp: [peer, ip.node, 179],
     strangerToPod: [controlPlane, ip.pod, 8080],
     nodeToDns: [node, ip.dnsService, 53],

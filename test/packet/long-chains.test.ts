@@ -38,7 +38,7 @@ t.test('a long chain that was parsed before shows every change', async (t) => {
 
 t.test("the shortcut for kube-proxy's rules gives what the full parser gives", async (t) => {
   const [short, full] = await read([line(1), line(1).replace('--dport', '--destination-port')]);
-  const plain = (rule) => ({ ...rule, text: '', position: 0, statements: [] });
+  const plain = (rule) => ({ ...rule, text: '', position: 0, statements: [], only: undefined });
   t.strictSame(plain(short), plain(full));
   t.not(short.statements.length, full.statements.length, 'the two took different ways');
 });

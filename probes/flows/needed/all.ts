@@ -64,7 +64,7 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
   const perFamily = families.map(async (around) => {
     const single = await Promise.all([
       around === primary ? kubeletFlows(host, facts, around).catch(gap("the kubelet's callers")) : [],
-      tunnelFlows(around),
+      tunnelFlows(facts, around),
       listenerFlows(host, facts, around).catch(gap('which ports other nodes call')),
     ]);
     const ofPods = throughNetfilter ? await Promise.all([serviceFlows(facts, around), podFlows(facts, around)]) : [];

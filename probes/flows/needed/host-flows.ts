@@ -108,11 +108,8 @@ export async function agentFlows(facts: Facts, around: Surroundings, toKubelet: 
     .map((flow) => ({ ...flow, kind: 'agent', to: { ...flow.to, name: "nodenet's agent" }, port }));
 }
 
-/** While BGP is down no route names a peer, but BIRD's attempts leave one among the neighbours. */
-async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: End[]): Promise<End[]> {
-  // A session forms if either side lets the other in.
-  const sessions = await host.connections(BGP_PORT);
-  if (sessions.some(({ remote }) => familyOf(remote) === around.family)) return [];
+/** Where neither the routes nor the API name a peer, another machine that this node talks to stands for one. */
+async function orAssumedPeer(facts: Facts, around: Surroundings, known: End[]): Promise<End[]> {
   if (known.length > 0 || (await facts.ifKnown(nodePage))) return known;
   const elsewhere = around.apiServers.find(({ address }) => !around.local.has(address))?.address;
   const neighbour = (await facts.ifKnown(neighbours))?.find(({ address, mac }) => mac && contains(around.lan, address));
@@ -120,13 +117,20 @@ async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: E
   return address === undefined ? [] : [await around.locate('peer node', address, false)];
 }
 
+/** While BGP is down no route names a peer, but BIRD's attempts leave one among the neighbours. */
+async function bgpPeers(host: Host, facts: Facts, around: Surroundings, known: End[]): Promise<End[]> {
+  // A session forms if either side lets the other in.
+  const sessions = await host.connections(BGP_PORT);
+  return sessions.some(({ remote }) => familyOf(remote) === around.family) ? [] : orAssumedPeer(facts, around, known);
+}
+
 export const somePeers = (around: Surroundings, peers: string[]): Promise<End[]> =>
   Promise.all(peers.slice(0, MAX_PEERS).map((address) => around.locate('peer node', address, true)));
 
 /** The outer packets of the pod network's tunnels, in and out. */
-export async function tunnelFlows(around: Surroundings): Promise<Flow[]> {
+export async function tunnelFlows(facts: Facts, around: Surroundings): Promise<Flow[]> {
   const { node, local, tunnels } = around;
-  const flows = tunnels.map(async ({ link, protocol, port, peers }) => {
+  const flows = tunnels.map(async ({ link, kind, protocol, port, peers }) => {
     const address = link.tunnel?.local;
     const own = address !== undefined && local.has(address) ? { ...node, address, observed: true } : node;
     const flow = (from: End, to: End): Flow => ({
@@ -136,8 +140,12 @@ export async function tunnelFlows(around: Surroundings): Promise<Flow[]> {
       protocol,
       port,
       tunnel: link.name,
+      ...(to === own && !from.observed && { anySource: true }),
     });
-    return (await somePeers(around, peers)).flatMap((peer) => [flow(peer, own), flow(own, peer)]);
+    const known = await somePeers(around, peers);
+    // No route or FDB entry shows the other end of a WireGuard link.
+    const ends = kind === 'wireguard' ? await orAssumedPeer(facts, around, known) : known;
+    return ends.flatMap((peer) => [flow(peer, own), flow(own, peer)]);
   });
   return (await Promise.all(flows)).flat();
 }

@@ -10,11 +10,12 @@ const betweenNodes: FlowKind[] = ['tunnel', 'bgp', 'typha', 'api-server', 'relay
 /** Packets to let through. */
 export type Accept = Omit<Acceptance, 'in' | 'out'>;
 
-/** The other nodes: one by one where they are few, else by the network that they share with this one. */
-function peerRanges({ lan, tunnels, ...around }: Surroundings, { tunnel }: Flow, address: string): string[] {
+/** The other nodes: one by one where they are known and few, else by the network that they share with this one. */
+function peerRanges({ lan, tunnels, ...around }: Surroundings, { tunnel, from, to }: Flow, address: string): string[] {
   const { peers } = tunnels.find(({ link }) => link.name === tunnel) ?? around;
   const all = [...new Set([...peers, address])];
-  if (all.length <= MAX_LISTED_PEERS) return all;
+  const isAssumed = [from, to].some((end) => end.address === address && !end.observed);
+  if (!isAssumed && all.length <= MAX_LISTED_PEERS) return all;
   return [...new Set(all.map((peer) => (contains(lan, peer) ? lan : peer)))];
 }
 

@@ -9,8 +9,7 @@ type Index = Map<string, number[]>;
 
 const indexOf = whileSame((rules: Rule[]): Index => {
   const index: Index = new Map();
-  for (const [place, { only }] of rules.entries())
-    obtain(index, only ?? 'any', (): number[] => []).push(place);
+  for (const [place, { only }] of rules.entries()) obtain(index, only ?? 'any', (): number[] => []).push(place);
   return index;
 });
 
