@@ -13,6 +13,9 @@ const options = { skip: needsRoot('iptables', 'nft', 'curl'), timeout: 600_000 }
 t.setTimeout(1_200_000);
 t.jobs = 2;
 
+/** The agent runs the firewall's tools again only after a change to the rules. */
+const TOUCH_RULES = "nft 'add table inet brief; delete table inet brief'";
+
 // The machine's clock is not ours to set, so the agent's wall clock is shifted by the number in a file.
 const shiftedClock = (file) =>
   `import { openSync, readSync } from 'node:fs';
@@ -70,8 +73,9 @@ async function sickNode(t, staging) {
       t.same(alarms(), [], 'it recovers, having raised no false finding');
     });
 
-  const shim = (tools, script) => () => {
+  const shim = (tools, script) => async () => {
     for (const tool of tools) writeFileSync(`${shims}/${tool}`, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+    await lab.node.sh(TOUCH_RULES);
     return () => tools.forEach((tool) => rmSync(`${shims}/${tool}`));
   };
   /** Runs shell lines until they are told to stop, or for two minutes. */
@@ -95,7 +99,7 @@ async function sickNode(t, staging) {
 const firewall = (because) => ({ errs: 'firewall.blocked-flow', because, spares: 'dns.loopback-resolver' });
 
 t.test('tools', options, async (t) => {
-  const { survives, shim, node, meanwhile } = await sickNode(t);
+  const { survives, shim, node, meanwhile, folder } = await sickNode(t);
   const readers = ['iptables-nft', 'iptables-nft-save', 'nft'];
   await survives('one hangs', firewall(/did not finish in/), shim(readers, 'exec sleep 60'));
   await survives('one is killed', firewall(/was killed by SIGKILL/), shim(readers, 'kill -9 $$'));
@@ -106,7 +110,8 @@ t.test('tools', options, async (t) => {
     await survives(`${tools[0]} prints nothing`, firewall(/./), shim(tools, 'true'));
   }
   await survives('they are missing', firewall(/is not installed/), () =>
-    meanwhile('mount -t tmpfs none /usr/sbin; STARTED; while RUNNING; do sleep 0.1; done; umount -l /usr/sbin'),
+    meanwhile(`cp /usr/sbin/nft ${folder}; mount -t tmpfs none /usr/sbin; ${folder}/${TOUCH_RULES}
+      STARTED; while RUNNING; do sleep 0.1; done; umount -l /usr/sbin`),
   );
   t.equal(await node.sh('pgrep -c "^(yes)$" || true'), '0', 'no child is left behind');
 });
@@ -116,7 +121,7 @@ t.test('a tool hangs while a fault is open', options, async (t) => {
   const isRule = ({ check }) => check === 'firewall.blocked-flow';
   const undo = await rejectForwarding(node);
   const found = (await reportWhere('the fault', ({ findings }) => findings.some(isRule))).findings.find(isRule);
-  const end = shim(['iptables-nft', 'iptables-nft-save'], 'exec sleep 60')();
+  const end = await shim(['iptables-nft', 'iptables-nft-save'], 'exec sleep 60')();
   const errs = ({ id, status }) => id === found.check && status === 'error';
   const report = await reportWhere('its check to err', ({ checks }) => checks.some(errs));
   t.equal(report.status, 'critical');
