@@ -51,7 +51,7 @@ t.test('every check that is named as a cause exists', async (t) => {
   const areas = [...new Set(checks.map(({ id }) => id.split('.')[0]))].join('|');
   const sources = readdirSync('probes', { recursive: true }).filter((path) => path.endsWith('.ts'));
   const named = sources.flatMap(
-    (path) => read(`probes/${path}`).match(new RegExp(`(?<=')(${areas})\\.[a-z-]+(?=')`, 'g')) ?? [],
+    (path) => read(`probes/${path}`).match(new RegExp(`(?<=')(${areas})\\.[a-z0-9-]+(?=')`, 'g')) ?? [],
   );
   t.same([...new Set(named)].filter((name) => !/\.(conf|d)$/.test(name)).sort(), checks.map(({ id }) => id).sort());
 });

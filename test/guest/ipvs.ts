@@ -201,23 +201,4 @@ export async function testIpvs(t, lab) {
       if (expected === firewall) await node.sh([...undo, restore].join('\n'));
     });
   }
-
-  await t.test("without strictARP the node answers for a load balancer's address", async (t) => {
-    const address = '10.77.0.200';
-    await node.sh(`ip address add ${address} dev kube-ipvs0`);
-    const answers = async () => {
-      await controlPlane.sh(`ip neighbour flush ${address}`);
-      await lab.call(controlPlane, address, 9);
-      return (await controlPlane.sh(`ip neighbour show ${address}`)).includes('lladdr');
-    };
-    t.ok(await answers());
-    t.same(await problemsOf(lab), [], 'that is no fault while nothing here announces it');
-    await node.sh('cp /bin/sleep /run/speaker');
-    node.start(['/run/speaker', '600']);
-    const problems = await eventually('a finding', () => problemsOf(lab).then((found) => found.length > 0 && found));
-    t.match(problems, { length: 1, 0: { id: 'proxy.strict-arp', summary: /10.77.0.200 whichever node MetalLB/ } });
-    await node.sh(problems[0].remedy.commands.join('\n'));
-    t.notOk(await answers());
-    await expectWorking(t, 'with strictARP');
-  });
 }

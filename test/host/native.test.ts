@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { readdirSync, readlinkSync } from 'node:fs';
 import t from 'tap';
 import { NativeSocket } from '../../probes/host/native-socket.ts';
-import { fingerprintsOf } from '../../probes/host/net/netfilter/fingerprints.ts';
+import { fingerprintsOf } from '../../probes/host/net/netfilter/nf-tables.ts';
 import { ask, attributesIn, openNetlink, textOf } from '../../probes/host/net/netlink.ts';
 import { namespace, needsRoot } from '../lab/namespace.ts';
 
