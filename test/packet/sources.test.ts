@@ -136,7 +136,7 @@ await t.test("a chain's fingerprint changes with its own rules, and with nothing
   const rules = (count) => Array.from({ length: count }, (_, port) => `tcp dport ${port} drop`).join('; ');
   for (const family of ['ip', 'ip6']) {
     const ns = await namespace(t);
-    const script = `import { fingerprintsOf } from './probes/host/net/netfilter/fingerprints.ts';
+    const script = `import { fingerprintsOf } from './probes/host/net/netfilter/nf-tables.ts';
       const found = await fingerprintsOf({ signal: new AbortController().signal }, { family: '${family}', table: 't' }, ['a', 'long', 'none']);
       console.log(JSON.stringify([...found.values()]));`;
     let before = [];

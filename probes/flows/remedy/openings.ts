@@ -39,6 +39,13 @@ function outsideAccept({ flow, leg, cause, lost }: Failure, widen: (address: str
 
 /** What must be let through where a packet was stopped, for its flow and all those like it. */
 export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
+  const accepts = statefulAccepts(around, failure);
+  if (failure.lost.base?.family !== 'bridge') return accepts;
+  // A match on conntrack in a bridge table turns on the tracking of every frame, and some kernels refuse it.
+  return accepts.map((accept) => ({ ...accept, established: undefined, translated: undefined }));
+}
+
+function statefulAccepts(around: Surroundings, failure: Failure): Accept[] {
   const { flow, leg, request, lost } = failure;
   const { src, dst, protocol, sport, dport } = lost.packet;
   const hook = lost.base?.hook;
