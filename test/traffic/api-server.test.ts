@@ -1,4 +1,5 @@
 import t from 'tap';
+import { writeTree } from '../lab/host.ts';
 import { needsRoot } from '../lab/namespace.ts';
 import { dial } from '../lab/node.ts';
 import { denyByPolicy, filter, lines, stageProbed, standings } from './lab.ts';
@@ -51,9 +52,12 @@ t.test('a probe that passes overrules the trace, and a rejection does not', { sk
   t.equal(await call(lab), 'ECONNREFUSED');
   t.match((await lab.look('firewall')).findings, [{ severity: 'critical' }]);
 
-  // A mark that is set where the model does not look, as eBPF does.
+  // A bridge table that nft leaves out of its list stands in for eBPF, which sets marks where the model cannot look.
   await lab.node.sh(`iptables -R FORWARD 1 ${rule.slice(8)} -j DROP`);
   await filter(lab.node, 'bridge', 'prerouting', ['meta mark set 0x1000000']);
+  const hiding = `#!/bin/bash\nset -o pipefail\n${lab.root}/real-nft "$@" | sed '/^table bridge/d'\n`;
+  writeTree(lab.root, { '/nft': { content: hiding, mode: 0o755 } });
+  await lab.node.sh(`cp /usr/sbin/nft ${lab.root}/real-nft; mount --bind ${lab.root}/nft /usr/sbin/nft`);
   t.equal(await call(lab, 10_000), 'ok');
   const report = await lab.look(`${ONLY},firewall`);
   t.same(report.findings, []);
