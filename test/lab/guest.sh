@@ -4,6 +4,9 @@
 # The guest has no network device, and sees this machine's files read-only.
 set -euo pipefail
 
+# This names a descriptor of the calling Node process, and the guest does not inherit it.
+unset NODE_CHANNEL_FD
+
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/lib"

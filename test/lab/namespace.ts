@@ -2,6 +2,7 @@
 // and each ends with the test that made it, even if that test is killed.
 import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { execa } from 'execa';
 
@@ -25,10 +26,11 @@ export function nodenet(args, options = {}) {
   return execa(program, [...rest, ...args], { reject: false, ...options });
 }
 
-/** Polls until `probe` gives something truthy, and returns that. */
+/** Polls until `probe` gives something truthy, and returns that. A costly probe is run less often, to leave CPU for others. */
 export async function eventually(what, probe, seconds = 60) {
   const deadline = performance.now() + seconds * 1000;
   for (let failure; ;) {
+    const started = performance.now();
     try {
       const result = await probe();
       if (result) return result;
@@ -36,7 +38,7 @@ export async function eventually(what, probe, seconds = 60) {
       failure = error;
     }
     if (performance.now() > deadline) throw new Error(`timed out waiting for ${what}`, { cause: failure });
-    await new Promise((resolve) => setTimeout(resolve, 200));
+    await sleep(Math.min(200 + 2 * (performance.now() - started), 1000));
   }
 }
 
