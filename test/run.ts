@@ -23,15 +23,15 @@ createInterface({ input: output }).on(
   (line) => routine.test(line) || (quick && line.includes('# SKIP')) || console.log(line),
 );
 
-// Cluster tests take longest, so they start first.
-const onCluster = (file) => file.startsWith('test/cluster/');
+// The tests on a cluster and in a guest take longest, so they start first.
+const isLong = (file) => /^test\/(cluster|guest)\//.test(file);
 const env = { ...process.env, NODENET_TEST_BUILD: quick ? '' : '1', TAP_TIMEOUT: '0' };
 const run = (file) => t.spawn(process.execPath, ['--import', 'tsx', file], { env, timeout: FILE_TIMEOUT_MS }, file);
 
 t.setTimeout(0);
 t.jobs = Number(process.env.TAP_JOBS ?? 3);
 if (quick) run('test/quick.ts');
-else for (const file of [...files.filter(onCluster), ...files.filter((file) => !onCluster(file))]) run(file);
+else for (const file of [...files.filter(isLong), ...files.filter((file) => !isLong(file))]) run(file);
 
 process.on('exit', () => {
   const { pass, fail, skip } = t.counts;
