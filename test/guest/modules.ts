@@ -18,7 +18,8 @@ export async function testModules(t, lab) {
   }
 
   await t.test('br_netfilter is not loaded', async (t) => {
-    await execa('modprobe', ['-r', 'br_netfilter']);
+    // `modprobe -r` would unload the bridge module too, and so delete every bridge.
+    await execa('rmmod', ['br_netfilter']);
     await expectMended(t, [pod, ip.dnsService, 53], {
       id: 'sysctl.bridge-netfilter',
       remedy: { commands: ['modprobe br_netfilter'] },
