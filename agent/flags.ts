@@ -131,7 +131,7 @@ export const flagHelp: Record<FlagName, [value: string, help: string]> = {
   dport: ['port', 'its destination port'],
   in: ['interface', 'where it arrives (default: the node sends it)'],
   out: ['interface', 'where it leaves, with --rules'],
-  rules: ['file', 'trace in the output of iptables-save, iptables -S or nft -j list ruleset'],
+  rules: ['file', 'trace in a file of rules: iptables-save, iptables -S, nftables.conf or nft -j'],
 
   kubeconfig: ['file', 'passed on to kubectl'],
   context: ['name', 'passed on to kubectl'],

@@ -78,7 +78,7 @@ function causeText({ status, summary, nodes, finding, fix, command, agent }: Sha
     ...block(nodes.length === 1 ? 'node' : `${nodes.length} nodes`, [shortList(nodes, MAX_NAMES)]),
     ...block('agent', given(agent)),
     ...block('check', given(finding?.check)),
-    ...block('fix', given(fix)),
+    ...block('fix', fix?.split('\n') ?? []),
     ...block('run', given(command), colour.bold),
   ];
 }

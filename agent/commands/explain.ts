@@ -43,15 +43,30 @@ function readingText({ class: kind, meaning, host, port, protocol, name }: Error
 
 const NO_MATCH = 'No check is known to explain this error. It may still have a cause that a check finds.';
 
+/** What nodenet prints that is neither an error nor the id of a check. */
+const ownWords: [RegExp, string][] = [
+  [/^preflight\.[a-z]+$/, 'This is a finding of `nodenet check --preflight`. docs/changes.md lists them.'],
+  [
+    /^(service\.[a-z-]+|policy\.denied|pod\.not-running|connection\.unexplained)$/,
+    'This is a cause that `nodenet why` names. docs/why.md lists them.',
+  ],
+  [/\bCheckErred\b/, 'nodenet found no fault on that node, but a check could not look. The message names the check.'],
+  [/\bNoProblemFound\b/, 'nodenet found no fault on that node.'],
+];
+
 function errorText(text: string, reading: ErrorReading | undefined, matches: Match[]): string[] {
   const ids = checks.map(({ id }) => id);
-  if (matches.length === 0 && /^[a-z]+\.[a-z-]+$/.test(text)) return [`${text} is not a check${didYouMean(text, ids)}`];
+  const own = ownWords.find(([pattern]) => pattern.test(text))?.[1];
+  if (matches.length === 0 && /^[a-z]+\.[a-z-]+$/.test(text))
+    return [own ?? `${text} is not a check${didYouMean(text, ids)}`];
   const entries = matches.flatMap(({ check, symptom }) => ['', heading(check), ...block('matched', [symptom])]);
   // This is how `kubectl describe node` starts.
   const node = /^Name: +([a-z\d.-]+)\s+Roles:/m.exec(text)?.[1];
   return [
     ...(reading ? readingText(reading) : []),
-    ...(matches.length > 0 ? ['Checks that explain this error, likeliest first:', ...entries] : [NO_MATCH]),
+    ...(matches.length > 0
+      ? ['Checks that explain this error, likeliest first:', ...entries]
+      : [(!reading && own) || NO_MATCH]),
     ...nextSteps(matches, reading && whyCommand(reading), node),
   ];
 }

@@ -65,9 +65,16 @@ export const errorClasses: ErrorClass[] = [
   {
     name: 'timed out',
     pattern:
-      /i\/o timeout|timed out|ETIMEDOUT|(Socket|Connect|Read)Timeout|context deadline exceeded|Client\.Timeout exceeded|Timeout was reached|connection timeout|upstream request timeout|delayed.connect.error:.110/i,
+      /i\/o timeout|timed out(?! waiting for the condition)|ETIMEDOUT|(Socket|Connect|Read)Timeout|context deadline exceeded|Client\.Timeout exceeded|Timeout was reached|connection timeout|upstream request timeout|delayed.connect.error:.110/i,
     meaning:
       'No answer came. A rule or a NetworkPolicy drops the request or its reply, a route leads nowhere, or a tunnel ' +
       'between the nodes is closed. If the connection had already opened, the server may just be slow.',
+  },
+  {
+    name: 'not connected',
+    pattern: /reset reason: (remote |local )?connection failure/i,
+    meaning:
+      'The proxy could not open a connection to the server behind it, and does not say whether it was refused or got ' +
+      'no answer. Follow the connection from the pod of the proxy.',
   },
 ];

@@ -14,6 +14,8 @@ export interface ErrorReading {
   name?: string;
   /** The pod that the text is about, as `NAMESPACE/NAME` or `NAME`. */
   pod?: string;
+  /** Set when the node itself made the call, for a probe or an image. It is empty when the text does not name the node. */
+  node?: string;
 }
 
 const MAX_LINE_LENGTH = 4000;
@@ -57,6 +59,11 @@ function podIn(text: string, line: string): string | undefined {
   return logged ?? described?.slice(1).reverse().join('/');
 }
 
+function callingNode(text: string, line: string): string | undefined {
+  if (!/(Readiness|Liveness|Startup) probe (failed|errored)|pull(ing)? image/i.test(line)) return undefined;
+  return /^Node: +([a-z\d.-]+)/m.exec(text)?.[1] ?? '';
+}
+
 /** Reads the last line that holds a network error. Returns `undefined` when no line does. */
 export function readError(text: string): ErrorReading | undefined {
   // Logs often hold an error inside a quoted string.
@@ -77,6 +84,7 @@ export function readError(text: string): ErrorReading | undefined {
     protocol: isLookup || /\b(dial|read|write) udp/.test(line) ? 'udp' : 'tcp',
     name: isLookup ? lookedUp.map((pattern) => pattern.exec(line)?.[1]).find(Boolean) : undefined,
     pod: podIn(text, line),
+    node: callingNode(text, line),
   };
 }
 
@@ -89,9 +97,10 @@ function serviceOf(host: string): string | undefined {
 }
 
 /** The `nodenet why` line that follows up on the error. Words in capitals are for the reader to fill in. */
-export function whyCommand({ class: kind, host, port, protocol, name, pod }: ErrorReading): string | undefined {
+export function whyCommand({ class: kind, host, port, protocol, name, pod, node }: ErrorReading): string | undefined {
   if (kind === 'sandbox' || host === 'localhost' || /^(127\.|::1$)/.test(host ?? '')) return undefined;
-  const from = port === 10250 ? 'node/CONTROL_PLANE_NODE' : `pod/${pod ?? 'CLIENT_POD'}`;
+  const caller = node === undefined ? `pod/${pod ?? 'CLIENT_POD'}` : `node/${node || 'POD_NODE'}`;
+  const from = port === 10250 ? 'node/CONTROL_PLANE_NODE' : caller;
   if (kind === 'name not found') {
     const service = serviceOf(name ?? '');
     if (service !== undefined) return `nodenet why ${from} ${service}`;

@@ -43,7 +43,7 @@ function findingParagraphs(findings: Finding[], verbose: boolean): string[][] {
   return findings.filter((it) => !folded.has(it)).map((it) => findingText(it, findings, effectsOf(it)));
 }
 
-export function findingText(finding: Finding, all: Finding[], effects: Finding[] = []): string[] {
+function findingText(finding: Finding, all: Finding[], effects: Finding[] = []): string[] {
   const { remedy, silenced } = finding;
   const cause = all.find(({ id }) => id === finding.causedBy);
   return [

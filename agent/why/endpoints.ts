@@ -24,11 +24,11 @@ export function slicesOf({ directory }: ClusterView, service: Named): Promise<En
 }
 
 /** As the EndpointSlice controller would list the pod. */
-function asEndpoints(pod: Pod, wanted: ServicePort | undefined): Endpoint[] {
+function asEndpoints(pod: Pod, service: Service, wanted: ServicePort | undefined): Endpoint[] {
   const { name: portName, targetPort = wanted?.port ?? 0, protocol } = wanted ?? {};
   const named = pod.ports.find((it) => it.name === targetPort && it.protocol === protocol);
   const port = typeof targetPort === 'number' ? targetPort : named?.port;
-  const state = pod.unready === undefined ? 'ready' : 'unready';
+  const state = pod.unready === undefined || service.servesUnready ? 'ready' : 'unready';
   return pod.idle || port === undefined
     ? []
     : pod.addresses.map((address) => ({ address, port, portName, node: pod.node, pod, state }));
@@ -52,7 +52,7 @@ export async function endpointsOf(
   const { namespace, selector, clusterIps } = service;
   const listed = await slices.catch(async () => {
     const pods = selector && (await view.directory.pods({ namespace, labels: selector }));
-    return pods?.flatMap((pod) => asEndpoints(pod, port));
+    return pods?.flatMap((pod) => asEndpoints(pod, service, port));
   });
   if (!listed) {
     const serving = port && clusterIps[0] ? await view.directory.endpointsInRules(clusterIps[0], port) : [];

@@ -1,4 +1,5 @@
 // Finds the object that a name or an address stands for. A wrong name gets the nearest right one.
+import { familyOf } from '../../probes/address.ts';
 import { BadInput } from '../../probes/errors.ts';
 import { didYouMean } from '../nearest.ts';
 import type { ClusterView } from './cluster-view.ts';
@@ -45,15 +46,29 @@ export async function findNode({ directory }: ClusterView, name: string): Promis
   throw new BadInput(`the cluster has no node ${name}${directory.limits('nodes')}${didYouMean(`node/${name}`, names)}`);
 }
 
+interface Holder {
+  pod?: Pod;
+  node?: Node;
+  /** False when the pods could not be listed, so that the address may still be a pod's. */
+  certain: boolean;
+}
+
 /** A person may lack the right to list the whole cluster. The address is then followed without a name. */
-export async function holderOf({ directory }: ClusterView, address: string): Promise<{ pod?: Pod; node?: Node }> {
-  const [pods, nodes] = await Promise.all([
-    directory.pods({ address }).catch(() => []),
+export async function holderOf({ directory }: ClusterView, address: string): Promise<Holder> {
+  const [byFirst, nodes] = await Promise.all([
+    directory.pods({ address }).catch(() => undefined),
     directory.nodes({}).catch(() => []),
   ]);
+  // The API server finds a pod only by its first address, which is of the same family as its node's first.
+  const maybeSecond = byFirst?.length === 0 && nodes.some(({ addresses }) => isSecondFamily(address, addresses));
+  const pods = maybeSecond ? await directory.pods({}).catch(() => undefined) : byFirst;
   return {
     // A pod that has ended still shows its old address.
-    pod: pods.find(({ hostNetwork, idle }) => !hostNetwork && !idle),
+    pod: pods?.find(({ hostNetwork, idle, addresses }) => !hostNetwork && !idle && addresses.includes(address)),
     node: nodes.find(({ addresses }) => addresses.includes(address)),
+    certain: pods !== undefined,
   };
 }
+
+const isSecondFamily = (address: string, addresses: string[]): boolean =>
+  addresses.map(familyOf).indexOf(familyOf(address)) > 0;

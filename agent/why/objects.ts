@@ -45,9 +45,16 @@ export interface Service extends Named {
   selector?: Labels;
   localInside: boolean;
   localOutside: boolean;
+  /** Its pods get connections whether they are ready or not. */
+  servesUnready?: boolean;
   /** The node whose rules tell of it, when its object cannot be read. */
   seenOn?: string;
 }
+
+export const serviceText = (service: Service): string =>
+  `Service ${service.namespace ? fullName(service) : service.name}`;
+export const portText = ({ name, port, protocol }: ServicePort): string =>
+  `${port}/${protocol}${name ? ` (${name})` : ''}`;
 
 export interface Endpoint {
   address: string;

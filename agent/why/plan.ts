@@ -5,8 +5,7 @@ import { didYouMean } from '../nearest.ts';
 import type { Cause } from './cause.ts';
 import type { ClusterView } from './cluster-view.ts';
 import type { Destination } from './ends.ts';
-import type { Endpoint, Pod, Port, Service, ServicePort } from './objects.ts';
-import { portText } from './service-causes.ts';
+import { type Endpoint, type Pod, type Port, portText, type Service, type ServicePort } from './objects.ts';
 
 export type Protocol = 'tcp' | 'udp';
 
@@ -16,6 +15,8 @@ export interface Origin {
   addresses: string[];
   pod?: Pod;
   node?: string;
+  /** It only seems to be outside, because the pods could not be listed. */
+  maybePod?: boolean;
 }
 
 /** One address that the client may call. */

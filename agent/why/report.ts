@@ -62,7 +62,7 @@ function endpointReports({ ways }: Outcome, plan: Plan): EndpointReport[] {
     const address = withPort(destination.address, destination.port ?? 0);
     const pod = plan.endpoints.find((it) => it.address === destination.address)?.pod;
     const key = `${address} ${entry ?? ''}`;
-    // A doubt on the way to one endpoint is followed to both of its ends.
+    // When two branches of the trace disagree on one endpoint, its verdict is unknown.
     const agreed = (reports.get(key)?.verdict ?? verdict) === verdict ? verdict : 'unknown';
     reports.set(key, { address, pod: pod && fullName(pod), entry, verdict: agreed });
   }

@@ -5,9 +5,9 @@ import { shortList } from '../../probes/text.ts';
 import type { ClusterView } from './cluster-view.ts';
 import { endpointsOf, slicesOf } from './endpoints.ts';
 import type { Destination } from './ends.ts';
-import type { Endpoint, Node, Service, ServicePort } from './objects.ts';
+import { type Endpoint, type Node, type Service, type ServicePort, serviceText } from './objects.ts';
 import { choosePort, type Dial, emptyPlan, type Plan, type Question, reachable } from './plan.ts';
-import { addressAsName, noEndpoints, noSuchPort, notExposed, serviceText } from './service-causes.ts';
+import { addressAsName, noEndpoints, noSuchPort, notExposed } from './service-causes.ts';
 
 /** From outside, a Service can be entered at any node. This many stand for them all. */
 const MAX_ENTRIES = 4;
@@ -111,9 +111,13 @@ export async function toService(
   const aimed: Plan = { ...plan, dials, service: { object: service, port, way } };
   if (!port) return { ...aimed, cause: noSuchPort(service, wanted, protocol) };
   const found = await withEndpoints(view, aimed, slices);
-  const isOutside = (await question.origin).node === undefined;
-  if (!isOutside || found.cause) return found;
-  return address === undefined || way === 'outer'
-    ? fromOutside(question, found, service, port)
-    : { ...found, dials: [], cause: notExposed(service) };
+  const { node, maybePod, label } = await question.origin;
+  if (node !== undefined || found.cause) return found;
+  const entering =
+    address === undefined || way === 'outer'
+      ? await fromOutside(question, found, service, port)
+      : { ...found, dials: [], cause: notExposed(service) };
+  if (entering.cause && maybePod)
+    throw new BadInput(`the pods cannot be listed to tell whose address ${label} is: name the client as pod/NAME`);
+  return entering;
 }

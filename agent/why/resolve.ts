@@ -6,10 +6,9 @@ import type { ClusterView } from './cluster-view.ts';
 import { slicesOf } from './endpoints.ts';
 import type { Destination, End } from './ends.ts';
 import { findNode, findPod, findService, holderOf } from './lookup.ts';
-import { fullName, type Node, type Pod, type Service, type ServicePort } from './objects.ts';
+import { fullName, type Node, type Pod, type Service, type ServicePort, serviceText } from './objects.ts';
 import { choosePort, emptyPlan, type Origin, type Plan, type Question, reachable } from './plan.ts';
 import { toService, withEndpoints } from './resolve-service.ts';
-import { serviceText } from './service-causes.ts';
 
 const podOrigin = (pod: Pod): Origin => ({
   label: `pod ${fullName(pod)}`,
@@ -23,9 +22,9 @@ export async function originOf(view: ClusterView, end: End): Promise<Origin> {
   if (end.kind === 'node') return nodeOrigin(await findNode(view, end.name));
   if (end.kind !== 'ip')
     return podOrigin(await findPod(view, { namespace: end.namespace ?? view.namespace, name: end.name }));
-  const { pod, node } = await holderOf(view, end.address);
+  const { pod, node, certain } = await holderOf(view, end.address);
   const holder = pod ? podOrigin(pod) : node && nodeOrigin(node);
-  return { label: end.address, ...holder, addresses: [end.address] };
+  return { label: end.address, ...holder, addresses: [end.address], maybePod: !certain };
 }
 
 export function notRunning({ kubectl }: ClusterView, pod: Pod): Cause {

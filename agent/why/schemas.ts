@@ -106,6 +106,11 @@ export const pod = wholePod.transform((whole): Pod => {
   };
 });
 
+/** With the ipMode Proxy, a load balancer calls the NodePort, and no node knows its address. */
+const ingress = z
+  .object({ ip: text, ipMode: text })
+  .transform(({ ip, ipMode }) => (ipMode === 'Proxy' ? undefined : ip));
+
 export const service = z
   .object({
     metadata,
@@ -120,19 +125,21 @@ export const service = z
       selector: labels.optional(),
       internalTrafficPolicy: text,
       externalTrafficPolicy: text,
+      publishNotReadyAddresses: z.boolean().optional(),
     }),
-    status: z.object({ loadBalancer: z.object({ ingress: list(z.object({ ip: text })) }).optional() }).optional(),
+    status: z.object({ loadBalancer: z.object({ ingress: list(ingress) }).optional() }).optional(),
   })
   .transform(({ metadata: { namespace, name }, spec, status }): Service => ({
     namespace,
     name,
     clusterIps: addressesIn(spec.clusterIPs),
-    outerIps: addressesIn([...(status?.loadBalancer?.ingress.map(({ ip }) => ip) ?? []), ...spec.externalIPs]),
+    outerIps: addressesIn([...(status?.loadBalancer?.ingress ?? []), ...spec.externalIPs]),
     externalName: spec.type === 'ExternalName' ? spec.externalName : undefined,
     ports: spec.ports,
     selector: Object.keys(spec.selector ?? {}).length > 0 ? spec.selector : undefined,
     localInside: spec.internalTrafficPolicy === 'Local',
     localOutside: spec.externalTrafficPolicy === 'Local',
+    servesUnready: spec.publishNotReadyAddresses,
   }));
 
 export const endpointSlice = z

@@ -7,14 +7,18 @@ import { plural } from '../terminal.ts';
 import { type Cause, objectCause } from './cause.ts';
 import type { ClusterView } from './cluster-view.ts';
 import { labelText } from './directory.ts';
-import { type Endpoint, fullName, type Labels, type Pod, type Service, type ServicePort } from './objects.ts';
+import {
+  type Endpoint,
+  fullName,
+  type Labels,
+  type Pod,
+  portText,
+  type Service,
+  type ServicePort,
+  serviceText,
+} from './objects.ts';
 
 const MAX_PODS_SHOWN = 5;
-
-export const serviceText = (service: Service): string =>
-  `Service ${service.namespace ? fullName(service) : service.name}`;
-export const portText = ({ name, port, protocol }: ServicePort): string =>
-  `${port}/${protocol}${name ? ` (${name})` : ''}`;
 
 /** A remedy's commands, which set a part of the Service's spec and can put it back. */
 function patching(

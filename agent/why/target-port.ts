@@ -3,11 +3,11 @@ import { isLoopback } from '../../probes/address.ts';
 import { shortList } from '../../probes/text.ts';
 import { type Cause, objectCause } from './cause.ts';
 import type { ClusterView } from './cluster-view.ts';
-import { type Endpoint, fullName } from './objects.ts';
+import { type Endpoint, fullName, serviceText } from './objects.ts';
 import type { Outcome } from './outcome.ts';
 import type { Plan } from './plan.ts';
 import { podOn } from './pod-space.ts';
-import { retargeting, serviceText } from './service-causes.ts';
+import { retargeting } from './service-causes.ts';
 
 /** The ports on which others can reach the pod. Missing when it does listen on this one, if only on loopback. */
 async function otherPorts(view: ClusterView, endpoint: Endpoint, protocol: string): Promise<number[] | undefined> {

@@ -19,7 +19,7 @@ function causeLines({ summary, evidence, remedy, node, runBy }: CauseReport): st
         text.includes('\n') ? [`${source}:`, ...text.split('\n').map((line) => `  ${line}`)] : [`${source}: ${text}`],
       ),
     ),
-    ...block('fix', [remedy.text]),
+    ...block('fix', remedy.text.split('\n')),
     ...block('run', remedy.commands.length > 0 ? [who, ...remedy.commands] : [], colour.bold),
     ...block('persist', remedy.persist),
     ...block('undo', remedy.undo),

@@ -141,7 +141,7 @@ export const lookup = defineCheck({
     'connection timed out; no servers could be reached',
     'no servers could be reached',
     'lookup … on …:53: …i/o timeout',
-    'lookup … on …:53: no such host',
+    'lookup kubernetes.default… on …:53: no such host',
     'Temporary failure in name resolution',
     'Could not resolve host',
   ],

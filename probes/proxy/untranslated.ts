@@ -141,7 +141,7 @@ export const untranslated = defineCheck({
     'NodeLocal DNS, or a cluster DNS address that is no Service',
     'the first two minutes after boot',
   ],
-  symptoms: ['dial tcp …:443: i/o timeout', 'dial tcp …:443: connect: network is unreachable'],
+  symptoms: ['dial tcp ….1:443: i/o timeout', 'dial tcp ….1:443: connect: network is unreachable'],
   async run(facts) {
     const traced = await facts.get(tracedFlows);
     const refused = blockagesOf(traced, 'proxy').filter(({ cause }) => cause.rule && !isNoEndpointsRule(cause.rule));

@@ -40,8 +40,10 @@ function sandboxProblems({ waiting, refusals, lastSuccessAt }: SandboxRefusals):
     const [{ pod, message }] = alike;
     const { hint, explainedBy } = aboutError(message);
     const others = waiting.filter((it) => !refusals.some((refusal) => refusal.pod === it));
-    // One pod may ask for something that does not exist. Several, with no success since, point at the node.
-    const nodeWide = alike.length > 1 && alike.every((it) => (it.pod.createdAt ?? it.at) > lastSuccessAt);
+    // The replicas of one workload may ask for something that does not exist. Several workloads, with no success since,
+    // point at the node.
+    const workloads = new Set(alike.map((it) => podName(it.pod).replace(/-[^-/]+$/, '')));
+    const nodeWide = workloads.size > 1 && alike.every((it) => (it.pod.createdAt ?? it.at) > lastSuccessAt);
     return {
       subject: `sandbox: ${kind}`,
       severity: nodeWide ? 'critical' : 'warning',

@@ -79,7 +79,7 @@ function ofClass({ peer, attempts, control, example }: FailingClass, losses: Evi
     ],
     path: explanation.hops.flatMap(({ place, steps }) => steps.map((step) => stepEvidence(step, `${place}: `))),
     remedy: { text: `${where} To watch the packets leave: ${sh`tcpdump -ni any host ${server}`}` },
-    explainedBy: peerName === undefined ? [] : [{ check: 'traffic.peers', subject: peerName }],
+    explainedBy: peerName === undefined ? [] : [{ check: 'traffic.peers', subject: `node ${peerName}` }],
     probed: true,
   };
 }

@@ -82,3 +82,8 @@ t.test('a cause is as bad as the worst that it explains', async (t) => {
     0: { status: 'critical', summary: 'the cause' },
   });
 });
+
+t.test('a fix that is a list keeps its lines', async (t) => {
+  const listed = reportOf({ 'a.x': [problem('the rule', 'critical', { remedy: { text: 'Allow:\n- one\n- two' } })] });
+  t.match(overviewText([await view('n', pod, answers(listed))], []).join('\n'), /Allow:\n +- one\n +- two/);
+});

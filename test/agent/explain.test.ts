@@ -75,6 +75,7 @@ t.test('errors of other kinds lead nowhere', async (t) => {
     'OOMKilled',
     '0/3 nodes are available: 3 Insufficient cpu.',
     'I have no name!',
+    'lookup registry.example.org on 10.96.0.10:53: no such host',
     'TypeError: x is not a function',
   ]) {
     t.same(explains(error), [], error);
@@ -138,6 +139,11 @@ const everyday = [
     'no route',
     'ADDRESS:PORT',
   ],
+  [
+    'upstream connect error or disconnect/reset before headers. reset reason: connection failure',
+    'not connected',
+    'ADDRESS:PORT',
+  ],
   ['redis-0.redis.shop.svc.cluster.local:6379: connection timed out', 'timed out', 'svc/shop/redis:6379'],
 ];
 
@@ -150,18 +156,24 @@ t.test('an everyday error gives its class and the line to run next', async (t) =
     }
   }
   t.equal(readError('OOMKilled'), undefined);
+  t.equal(readError('Unable to attach or mount volumes: timed out waiting for the condition'), undefined);
+  t.notMatch(explains('dial tcp 54.1.2.3:443: i/o timeout').join(), 'proxy.untranslated');
   t.equal(whyCommand(readError('dial tcp 127.0.0.1:6784: connect: connection refused')), undefined);
 });
 
 t.test('what kubectl describes', async (t) => {
   const pod = 'Name:  web-1\nNamespace:  shop\nEvents:\n  Warning  Unhealthy  dial tcp 10.96.7.3:80: i/o timeout';
   t.equal(whyCommand(readError(pod)), 'nodenet why pod/shop/web-1 10.96.7.3:80');
+  const probed = `${pod.replace('Unhealthy', 'Readiness probe failed:')}\nNode:  worker-2/10.0.0.2`;
+  t.equal(whyCommand(readError(probed)), 'nodenet why node/worker-2 10.96.7.3:80', "the kubelet's call is the node's");
   const node = 'Name:  worker-2\nRoles:  <none>\nConditions:\n  NodenetProblem  True  CniLeases  No address is left.';
   t.match(await nodenet(['explain'], { input: node }), {
     exitCode: 0,
     stdout: /cni.leases: [^]*nodenet cluster worker-2/,
   });
   t.same(explains(node.replace('CniLeases', 'NoProblemFound')), []);
+  t.match((await nodenet(['explain', 'CheckErred'])).stdout, /a check could not look/);
+  t.match((await nodenet(['explain', 'service.target-port'])).stdout, /`nodenet why` names/);
 });
 
 t.test('the wrapper around a sandbox error names no cause', async (t) => {

@@ -108,6 +108,11 @@ t.test('a bad file gets exit 2 and its line', { skip }, async (t) => {
     ['rules.v4', '*filter\n-A INPUT -j NOWHERE\n-A INPUT -j DROP\nCOMMIT\n', /line 2: .*NOWHERE/],
     ['rules.v4', '*filter\n-A INPUT -j DROP\n', /line \d: .*COMMIT expected/],
     ['rules.v4', '-P INPUT DROP\n', /line 1: iptables-restore needs a line such as \*filter/],
+    [
+      'rules.v4',
+      '*filter\n-A INPUT -m comment --comment "#" -vM /bin/true\nCOMMIT\n',
+      /line 2: a file with --modprobe/,
+    ],
     ['rules.v4', '*filter\n-A INPUT --modprobe=/bin/true\nCOMMIT\n', /line 2: a file with --modprobe is not loaded/],
     [
       'a.nft',

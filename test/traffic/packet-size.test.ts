@@ -33,6 +33,14 @@ for (const [name, options, largest] of [
   });
 }
 
+t.test("a pod's route has a smaller MTU than its link, as under Cilium", { skip }, async (t) => {
+  const lab = await stage(t, {});
+  await lab.pod.sh('ip route replace $(ip route show default) mtu 1450');
+  t.match(await lab.look(ONLY), { status: 'ok', checks: [{ status: 'pass' }] });
+  await lab.between('ip length > 1337 drop');
+  t.match((await lab.look(ONLY)).findings, [{ summary: 'Packets of more than 1337 bytes' }]);
+});
+
 t.test('stays quiet', { skip }, async (t) => {
   const lab = await stage(t, { network: 'vxlan' });
   t.match(

@@ -54,6 +54,7 @@ await t.test('witness.pod-start', (t) =>
       { pods: { a: perPod('a'), bb: perPod('bb'), old: { age: 900, status: running } } },
       { finds: { severity: 'critical', impact: ['shop/a, shop/bb cannot start'] } },
     ],
+    ['the replicas of one workload', { pods: { 'web-0': perPod('web-0'), 'web-1': perPod('web-1') } }, 'warning'],
     [
       'a later pod got its sandbox',
       { pods: { a: perPod('a'), bb: perPod('bb'), new: { age: 9, status: running } } },

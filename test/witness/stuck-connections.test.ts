@@ -90,7 +90,15 @@ await t.test('on a staged node', { skip: needsRoot('iptables', 'conntrack') }, a
 
   await t.test('all egress fails beyond the node, while the API server answers', async (t) => {
     await node.sh(`iptables -t nat -A POSTROUTING -s ${ip.clusterCidr} ! -d 10.0.0.0/8 -j MASQUERADE`);
-    await controlPlane.sh('ip route add blackhole default');
+    await controlPlane.sh('ip address add 203.0.113.9/32 dev lo; ip route add blackhole default');
+    // This stream was answered before the outage, and its pod goes on sending.
+    const echo = `const it = dgram.createSocket('udp4').bind(4500, '203.0.113.9');
+      it.on('message', (data, { port, address }) => it.send(data, port, address))`;
+    const stopEcho = await inBackground(controlPlane, echo);
+    t.teardown(await keepSending(pod, '203.0.113.9', 4500));
+    await eventually('the stream', () => node.sh('conntrack -L -p udp --dport 4500 | grep ASSURED'));
+    await stopEcho();
+    await controlPlane.sh('ip address delete 203.0.113.9/32 dev lo');
     t.teardown(await keepCalling(pod, `${ip.apiService}:443`, ...[1, 2, 3].map((last) => `203.0.113.${last}:443`)));
     const finding = await found();
     t.match(finding, { subject: 'egress', severity: 'warning' });
@@ -110,5 +118,7 @@ await t.test('on a staged node', { skip: needsRoot('iptables', 'conntrack') }, a
     t.teardown(await inBackground(peer, 'net.createServer((it) => it.end()).listen(10250)'));
     t.teardown(await keepCalling(node, `${ip.peer}:10250`));
     t.match(await found(), { subject: `pods of ${ip.peer}`, severity: 'warning' });
+    await node.sh('iptables -N KUBE-ROUTER-FORWARD; iptables -A FORWARD -j KUBE-ROUTER-FORWARD');
+    t.same((await report()).findings, [], 'nor is it one where NetworkPolicy on the peer may be the reason');
   });
 });

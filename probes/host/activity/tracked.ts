@@ -11,7 +11,7 @@ const RECENT_SECONDS = 30;
 const GET_ENTRIES = 0x101;
 const ANY_FAMILY = Buffer.alloc(4);
 const field = { original: 1, reply: 2, status: 3, protocolInfo: 4, timeout: 7, statusMask: 26 };
-const SEEN_REPLY = 2;
+const [SEEN_REPLY, ASSURED] = [2, 4];
 const protocols: Record<number, 'tcp' | 'udp'> = { 6: 'tcp', 17: 'udp' };
 /** By their numbers. A connection whose handshake is half done has neither failed nor worked. */
 const tcpStates = [
@@ -47,6 +47,8 @@ export interface Tracked {
   idle: number;
   longestIdle: number;
   count: number;
+  /** It is UDP that has gone on for some time, with packets in both directions. */
+  stream?: true | undefined;
 }
 
 export interface TrackedList {
@@ -75,7 +77,10 @@ function tupleOf(
   );
 }
 
-/** The kernel tells only how long an entry has left, and each packet sets that back to the lifetime of its state. */
+/**
+ * The kernel tells only how long an entry has left. Each packet sets that back to the lifetime of its state, but for a
+ * resent SYN: an attempt that began long ago is known only by its socket.
+ */
 function idleSeconds(fields: Map<number, Buffer>, lifetimes: Map<string, number>): number {
   const left = fields.get(field.timeout)?.readUInt32BE() ?? NaN;
   const state = inside(inside(fields.get(field.protocolInfo)).get(1))
@@ -106,15 +111,17 @@ export async function readTracked(
     for await (const { body } of ask(socket, 'all', GET_ENTRIES, ANY_FAMILY, ...filter)) {
       if (++read > MAX_ENTRIES) break;
       const fields = attributesIn(body.subarray(ANY_FAMILY.length));
+      const status = fields.get(field.status)?.readUInt32BE() ?? 0;
       // Before Linux 5.15 the kernel ignores the filter.
-      if (((fields.get(field.status)?.readUInt32BE() ?? 0) & SEEN_REPLY) !== wanted) continue;
+      if ((status & SEEN_REPLY) !== wanted) continue;
       const idle = idleSeconds(fields, lifetimes);
       if (!(idle >= 0 && idle <= RECENT_SECONDS)) continue;
       const [original, reply] = [tupleOf(fields.get(field.original)), tupleOf(fields.get(field.reply))];
       if (!original || !reply) continue;
       const key = [original.protocol, original.source, original.address, original.port, reply.source].join(' ');
       const known = kept.get(key);
-      const entry = { ...original, server: reply.source, serverPort: reply.sport, idle };
+      const stream = (original.protocol === 'udp' && (status & ASSURED) !== 0) || undefined;
+      const entry = { ...original, server: reply.source, serverPort: reply.sport, idle, stream };
       kept.set(key, {
         ...(known && known.idle <= idle ? known : entry),
         longestIdle: Math.max(idle, known?.longestIdle ?? 0),

@@ -13,9 +13,12 @@ const metadata = [
   'fd20:ce::254',
 ];
 
+export const isMetadata = (address: string): boolean =>
+  isAddress(address) && metadata.some((cidr) => contains(cidr, canonical(address)));
+
 /** Called before every connection. GKE's Cloud DNS, for one, names the metadata server as the cluster's DNS. */
 export function refuseMetadata(address: string): void {
-  if (isAddress(address) && metadata.some((cidr) => contains(cidr, canonical(address)))) {
+  if (isMetadata(address)) {
     throw new Absent(`${address} is a cloud metadata address, which nodenet never dials`);
   }
 }

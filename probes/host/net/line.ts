@@ -1,7 +1,7 @@
 import { createSocket } from 'node:dgram';
 import { on, once } from 'node:events';
 import { connect } from 'node:net';
-import { familyOf } from '../../address.ts';
+import { type Family, familyOf } from '../../address.ts';
 import { Absent, codeOf, messageOf } from '../../errors.ts';
 import { NativeSocket } from '../native-socket.ts';
 
@@ -11,6 +11,8 @@ export interface Line {
   send(data: Buffer): Promise<void>;
   /** The next datagram, or the next bytes of a stream, which are none at its end. */
   receive(): Promise<Buffer>;
+  /** The largest packet that the sender believes the way to carry. A line that may send fragments does not tell. */
+  pathMtu?(): number;
 }
 
 export interface LineEnd {
@@ -21,6 +23,8 @@ export interface LineEnd {
 
 /** The level and name of IP_MTU_DISCOVER and IPV6_MTU_DISCOVER, and the value that forbids fragments. */
 const noFragments = { ipv4: [0, 10, 2], ipv6: [41, 23, 2] } as const;
+/** The level and name of IP_MTU and IPV6_MTU. */
+const knownMtu: Record<Family, [number, number]> = { ipv4: [0, 14], ipv6: [41, 24] };
 
 async function lineIn(netns: string, { address, port, protocol }: LineEnd, signal: AbortSignal): Promise<Line> {
   const family = familyOf(address);
@@ -35,6 +39,7 @@ async function lineIn(netns: string, { address, port, protocol }: LineEnd, signa
     connect: () => socket.connect({ address, port }),
     send: (data) => socket.send(data),
     receive: async () => (await socket.receive()).data,
+    pathMtu: () => socket.option(...knownMtu[family]),
   };
 }
 

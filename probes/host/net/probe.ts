@@ -51,7 +51,7 @@ export interface ProbeSource {
   askDns(aim: Aim, name: string): Promise<Lookup>;
   /**
    * Sends an IP packet of each size to a closed UDP port, the largest first, and returns the largest that was answered.
-   * A packet that a router refuses as too large counts as answered, since the sender then learns the right size.
+   * A packet that a route or a router refuses as too large is sent again at the size that it names, as TCP would do.
    */
   sendSizes(aim: Aim, sizes: number[]): Promise<number | undefined>;
 }
@@ -109,15 +109,25 @@ async function exchange(line: Line, name: string): Promise<Omit<Lookup, 'seconds
   return { result: responseCodes[answer.readUInt8(3) & 15] ?? 'server failure', records: answer.readUInt16BE(6) };
 }
 
+/** Whether the packet that `sending` sends, or the smaller one that takes its place, gets an answer. */
+async function isAnswered(line: Line, sending: Promise<void>, size: number, header: number): Promise<boolean> {
+  try {
+    await sending.then(() => line.receive());
+    return true;
+  } catch (error) {
+    if (codeOf(error) !== 'EMSGSIZE') return codeOf(error) === 'ECONNREFUSED';
+    const smaller = line.pathMtu?.() ?? size;
+    return smaller >= size || isAnswered(line, line.send(Buffer.alloc(smaller - header)), smaller, header);
+  }
+}
+
 async function largestAnswered(lines: { size: number; line: Line }[], header: number): Promise<number | undefined> {
   const answered: number[] = [];
-  const waits: Promise<void>[] = [];
+  const waits: Promise<unknown>[] = [];
   for (const { size, line } of lines) {
-    const note = (error?: unknown): void => {
-      if (error === undefined || ['ECONNREFUSED', 'EMSGSIZE'].includes(codeOf(error) ?? '')) answered.push(size);
-    };
     const sending = line.connect().then(() => line.send(Buffer.alloc(size - header)));
-    waits.push(sending.then(() => line.receive()).then(() => note(), note));
+    const answer = isAnswered(line, sending, size, header).catch(() => false);
+    waits.push(answer.then((came) => came && answered.push(size)));
     await sending.catch(() => undefined);
   }
   await waits[0];

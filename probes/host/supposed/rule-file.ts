@@ -61,7 +61,7 @@ export function ruleFileOf(name: string, content: string): RuleFile {
   if (file.form === 'nft' && byHandle)
     fail(file, byHandle, 'a handle means nothing in a copy of the rules, so this command cannot be judged');
   // This option of iptables names a program to run.
-  const modprobe = lineOf(text.replaceAll('"', ''), /^[^#]*(^|\s)(-M|--mod(p\w*)?\b)/);
+  const modprobe = lineOf(text.replaceAll('"', ''), /^(?!#)(.*\s)?(-\w*M|--mod(p\w*)?\b)/);
   if (file.form.startsWith('ip') && modprobe) fail(file, modprobe, 'a file with --modprobe is not loaded');
   return file;
 }

@@ -1,4 +1,4 @@
-import { withPort } from '../../address.ts';
+import { familyOf, withPort } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Flow, FlowKind, FlowResult } from '../../flows/flow.ts';
 import { judgedFlows } from '../../flows/judged.ts';
@@ -108,9 +108,10 @@ export const flowStandings = defineFact(async (_, facts): Promise<FlowStanding[]
       address,
       ...byTrace(result, overruled === true, limits),
     };
-    const probes = seen.filter(
-      (it) => it.kind === flow.kind && (it.address === address || it.kind === 'to-remote-pod'),
-    );
+    // Any peer's pod stands for the one that was traced, but only in the same address family.
+    const isAlike = (it: FlowStanding): boolean =>
+      it.kind === 'to-remote-pod' && it.address.startsWith('[') === (familyOf(flow.to.address) === 'ipv6');
+    const probes = seen.filter((it) => it.kind === flow.kind && (it.address === address || isAlike(it)));
     for (const it of probes) used.add(it);
     // What stops other pods than the probe pod, or other endpoints, is not undone by its success.
     if (row.status === 'fails') return [row];

@@ -5,6 +5,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import { CLOSED_PORT } from '../../flows/probed/origins.ts';
 import type { StuckSocket } from '../../host/activity/syn-sent.ts';
 import type { Tracked, TrackedList } from '../../host/activity/tracked.ts';
+import { isMetadata } from '../../host/io/dial-guard.ts';
 import { links } from '../../node/basics.ts';
 import { nodePage } from '../../node/cluster.ts';
 import { type PodSpace, podSpaces } from '../../node/pod-spaces.ts';
@@ -72,13 +73,16 @@ export const placeFinder = defineFact(async (_, facts): Promise<(address: string
 export const unansweredEntries = defineFact((host) => host.trackedConnections('unanswered', 0));
 export const answeredEntries = defineFact((host) => host.trackedConnections('answered', 0));
 
-/** Many nodes keep pods from the cloud's metadata service on purpose, and that has a link-local address. */
+/** A UDP stream that was answered once stays fresh for as long as one side sends, so it shows nothing of the present. */
+export const workingEntries = defineFact(async (_, facts): Promise<TrackedList> => {
+  const { entries, complete } = await facts.get(answeredEntries);
+  return { entries: entries.filter(({ stream }) => !stream), complete };
+});
+
+/** Many nodes keep pods from the cloud's metadata service on purpose. */
 function isOrdinary(address: string): boolean {
   const special = ['loopback', 'linkLocal', 'multicast', 'broadcast', 'unspecified'];
-  return (
-    !special.includes(ipaddr.parse(address).range()) &&
-    !['fd00:ec2::254', '100.100.100.200', '168.63.129.16'].includes(address)
-  );
+  return !special.includes(ipaddr.parse(address).range()) && !isMetadata(address);
 }
 
 export const attemptKey = ({ protocol, source, address, port }: Omit<Attempt, 'from' | 'to'>): string =>
@@ -92,7 +96,8 @@ export interface Attempts {
 
 async function trackedOrWhyNot(facts: Facts): Promise<TrackedList & { limits: string[] }> {
   try {
-    return { ...(await facts.get(unansweredEntries)), limits: [] };
+    const list = await facts.get(unansweredEntries);
+    return { ...list, limits: list.complete ? [] : ['only a sample of the conntrack table was read'] };
   } catch (error) {
     return { entries: [], complete: true, limits: [`conntrack entries were not read: ${messageOf(error)}`] };
   }

@@ -1,11 +1,12 @@
 import { defineFact, type Facts } from '../../facts.ts';
+import { mayEnforcePolicy } from '../../flows/probed/origins.ts';
 import type { Tracked } from '../../host/activity/tracked.ts';
 import { graces, isWithin } from '../../node/age.ts';
 import { clock } from '../../node/basics.ts';
 import type { Host } from '../../host/host.ts';
 import type { RemoteSubnet } from '../../node/pods/network.ts';
 import { grouped } from '../wording.ts';
-import { answeredEntries, type Attempt, placeFinder, unansweredAttempts } from './attempts.ts';
+import { type Attempt, placeFinder, unansweredAttempts, workingEntries } from './attempts.ts';
 import { classOf, SERVERS_OF_A_CLASS, type TracedAttempt, tracedAttempts } from './traced-attempts.ts';
 
 /** In a sample of a large table, the connections that work may just have been missed. */
@@ -39,7 +40,7 @@ export const failingClasses = defineFact(async (host, facts): Promise<FailingCla
   );
   if (left.length === 0) return [];
   const [answered, placeOf, { traced }] = await Promise.all([
-    facts.get(answeredEntries),
+    facts.get(workingEntries),
     facts.get(placeFinder),
     facts.get(tracedAttempts),
   ]);
@@ -64,7 +65,9 @@ export const failingClasses = defineFact(async (host, facts): Promise<FailingCla
     const [example] = looked;
     if (!control || !example || looked.some(({ explanation }) => explanation.causes.length > 0)) return [];
     if (servers.size < (answered.complete ? SERVERS_OF_A_CLASS : SERVERS_IN_A_SAMPLE)) return [];
-    return peer && (await isUnsettled(host, facts, peer)) ? [] : [{ peer, attempts, control, example }];
+    // NetworkPolicy on the peer cannot be seen from here.
+    if (peer && ((await mayEnforcePolicy(facts)) || (await isUnsettled(host, facts, peer)))) return [];
+    return [{ peer, attempts, control, example }];
   });
   return (await Promise.all(classes)).flat();
 });

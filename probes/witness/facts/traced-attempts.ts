@@ -5,7 +5,7 @@ import { serviceRules } from '../../node/services/rules.ts';
 import type { Connection, Explanation, PathCause, Source } from '../../path/connection.ts';
 import { explainConnection } from '../../path/explain.ts';
 import { grouped } from '../wording.ts';
-import { answeredEntries, type Attempt, attemptKey, placeFinder, unansweredAttempts } from './attempts.ts';
+import { type Attempt, attemptKey, placeFinder, unansweredAttempts, workingEntries } from './attempts.ts';
 
 /** Each may need a pod's namespace to be read in depth. */
 const TRACES_A_CYCLE = 6;
@@ -56,7 +56,7 @@ async function needsMasquerade(facts: Facts, { address, entry }: Attempt): Promi
   const [{ all }, placeOf, answered] = await Promise.all([
     facts.get(unansweredAttempts),
     facts.get(placeFinder),
-    facts.ifKnown(answeredEntries),
+    facts.ifKnown(workingEntries),
   ]);
   const outward = (answered?.entries ?? []).filter(({ server }) => placeOf(server).kind === 'outside');
   const callsOf = (kind: string): typeof outward => outward.filter(({ source }) => placeOf(source).kind === kind);
@@ -73,7 +73,7 @@ async function traceOne(host: Host, facts: Facts, attempt: Attempt): Promise<Tra
   const explanation = await explainConnection([{ name, host, facts }], connection);
   // Where a newer connection of the same flow works, the model has missed something, or the fault is over.
   const failedAgo = attempt.entry?.idle ?? Infinity;
-  const working = ((await facts.ifKnown(answeredEntries))?.entries ?? []).filter(
+  const working = ((await facts.ifKnown(workingEntries))?.entries ?? []).filter(
     (it) => attemptKey(it) === attemptKey(attempt) && it.idle < Math.min(failedAgo, 3),
   );
   const isRouted =
