@@ -19,6 +19,12 @@ const suspects = [
   'sysctl.bridge-netfilter',
 ];
 
+const blamed = {
+  server: 'the server, not the way to it',
+  way: 'the way to it, not the server',
+  port: 'something on the way picks out lookups',
+};
+
 const isSilent = ({ tries }: Probe): boolean =>
   tries.every(({ outcome }) => outcome === 'timeout' || outcome === 'unreachable');
 
@@ -42,6 +48,8 @@ function adviceOf({ name, outside, main }: Resolution, [blame]: Blame[]): string
   const { endpoint, fault } = blame;
   if (fault === 'way')
     return `Other packets to ${endpoint.address} fare no better, so the server is not the cause. Read the findings of its node, and look at the network between.`;
+  if (fault === 'port')
+    return `Look for a rule or a security group that picks out UDP, or port 53, on the way to ${endpoint.address}. Read the findings of its node.`;
   const server = `Read the log of ${endpoint.name}, see whether it is short of CPU, and delete it if it hangs.`;
   return fault === 'server'
     ? `${server} If it is well, something on the way picks out UDP port 53.`
@@ -73,10 +81,7 @@ async function symptomOf(facts: Facts, resolution: Resolution): Promise<Symptom>
     !(await isOnThisNode(facts, main.address));
 
   const places = blames.map(({ endpoint, fault }) => {
-    const where =
-      fault && !outside
-        ? { server: ' (the server, not the way to it)', way: ' (the way to it, not the server)' }[fault]
-        : '';
+    const where = fault && !outside ? ` (${blamed[fault]})` : '';
     return `${endpoint.name} ${conductOf(endpoint)}${where}`;
   });
   const what = outside ? `Lookups of ${name.slice(0, -1)}` : 'Lookups';
@@ -94,7 +99,8 @@ async function symptomOf(facts: Facts, resolution: Resolution): Promise<Symptom>
         ? [`lookups in this node's pods ${dead ? 'fail' : 'are slow or fail some of the time'}`]
         : [],
     failing: bad.find(({ traced }) => traced?.status === 'fails') ?? (dead ? main : (bad[0] ?? main)),
-    probes: [main, ...others, ...endpoints.flatMap((it) => (it.control ? [it, it.control] : [it]))],
+    probes: [main, ...others, ...endpoints.flatMap((it) => [it, it.control ?? [], it.overTcp ?? []].flat())],
+    towards: blames.find(({ fault, local }) => !local && (fault === 'way' || fault === 'port'))?.endpoint.nodeName,
     advice:
       excuse === undefined
         ? adviceOf(resolution, blames)
@@ -128,7 +134,7 @@ export const lookup = defineCheck({
   about:
     "The agent asks the kubelet's cluster DNS address, and the DNS pods directly, for the `kubernetes` Service and for " +
     "the config's `lookups`: from the probe pod, or else from the node. After one lost or late answer it asks thirty " +
-    'times more. It also calls a closed port of a DNS pod that fails, which tells the server from the way to it. ' +
+    'times more. It also calls a closed port of a DNS pod that fails, and asks a silent one over TCP, which tells the server from the way to it. ' +
     'Lookups that are lost at another node which is down or broken are info, unless all are.',
   quietOn: [
     'An IPv6 cluster, where the name has no IPv4 address',

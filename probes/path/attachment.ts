@@ -76,6 +76,19 @@ function vethDown({ network }: Site, pod: Pod, { name, master }: Link): Fault {
   });
 }
 
+async function pinnedElsewhere({ space }: Site, pod: Pod, { name, master }: Link): Promise<Fault | undefined> {
+  if (!pod.link || master === undefined) return undefined;
+  const entry = (await space.pinnedMacs(master)).find(({ mac, port }) => mac === pod.link?.mac && port !== name);
+  if (!entry) return undefined;
+  const words = [entry.mac, 'dev', entry.port, 'master'];
+  const why = `an FDB entry of ${master} sends its frames to ${entry.port}, and its veth is ${name}`;
+  return cutOff(pod, 'link', why, `${words.join(' ')} ${master} static sticky`, {
+    text: 'Delete the entry. The bridge then learns the right port by itself.',
+    commands: [sh`bridge fdb del ${words}`],
+    undo: [sh`bridge fdb replace ${words} static sticky`],
+  });
+}
+
 /** What the node's own links show. */
 export async function linkFault(node: Site, pod: Pod): Promise<Fault | undefined> {
   const { veth, vethName, bridge: name } = pod;
@@ -101,7 +114,7 @@ export async function linkFault(node: Site, pod: Pod): Promise<Fault | undefined
       text: `Something in the pod took its link down, and its routes went with it. ${RECREATE}`,
     });
   const state = veth.port?.state;
-  if (state !== 'disabled' && state !== 'blocking') return undefined;
+  if (state !== 'disabled' && state !== 'blocking') return pinnedElsewhere(node, pod, veth);
   return cutOff(pod, 'link', `the bridge does not forward on its port ${veth.name}`, `the port is ${state}`, {
     text: 'Take the port down and up. If it stays so, look at the spanning tree of the bridge.',
     commands: [sh`ip link set ${veth.name} down`, sh`ip link set ${veth.name} up`],

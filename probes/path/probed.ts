@@ -12,6 +12,8 @@ const here = defineFact(async (host, facts): Promise<PathNode> => ({ name: await
 
 /** The checks whose findings can stop any packet of a pod. */
 const usualCauses = [
+  'route.node-links',
+  'traffic.next-hop',
   'firewall.blocked-flow',
   'route.blocked-flow',
   'sysctl.ip-forward',
@@ -30,6 +32,8 @@ export interface Symptom extends Pick<Problem, 'subject' | 'summary' | 'impact'>
   probes: Probe[];
   /** Where to look, if this node shows no cause. */
   advice: string;
+  /** The other node that it goes to, if the way there is what fails. */
+  towards?: string | undefined;
   /** It is not this node's matter, or may be no fault at all. */
   quiet?: boolean;
   more?: Evidence[];
@@ -39,6 +43,8 @@ export interface Symptom extends Pick<Problem, 'subject' | 'summary' | 'impact'>
 
 interface Lead {
   causes: (Cause & { evidence: Evidence[] })[];
+  /** The probe and its answer were traced through this node, and nothing stops them. */
+  cleared: boolean;
   ruledOut: Evidence;
   command: string;
 }
@@ -63,31 +69,34 @@ async function follow(facts: Facts, sent: Probe): Promise<Lead> {
     evidence: [{ source, text }],
   }));
   const beyond = unseen.length > 0 ? `. Not seen: ${unseen.join('; ')}` : '';
+  const cleared = clear || traced?.status === 'passes';
   return {
     causes: ofPath.length > 0 ? ofPath : ofFlow,
-    ruledOut:
-      clear || traced?.status === 'passes'
-        ? { source: 'ruled out', text: `no rule, route or sysctl of this node stops the probe or its answer${beyond}` }
-        : { source: 'this node', text: `the probe could not be traced${beyond}` },
+    cleared,
+    ruledOut: cleared
+      ? { source: 'ruled out', text: `no rule, route or sysctl of this node stops the probe or its answer${beyond}` }
+      : { source: 'this node', text: `the probe could not be traced${beyond}` },
     command: `nodenet why ${from.kind === 'pod' ? `pod/${from.name}` : `node/${node.name}`} ${withPort(address, port)} --proto ${protocol}`,
   };
 }
 
 /** Adds the cause where this node shows one. Without it the problem still stands, and says what was ruled out. */
 export async function problemOf(facts: Facts, symptom: Symptom): Promise<Problem> {
-  const { subject, summary, impact, failing, probes, advice, quiet, more = [], suspects } = symptom;
-  const [{ causes, ruledOut, command }, starting, first] = await Promise.all([
+  const { subject, summary, impact, failing, probes, advice, quiet, more = [], suspects, towards } = symptom;
+  const [{ causes, cleared, ruledOut, command }, starting, first] = await Promise.all([
     follow(facts, failing),
     isRecent(facts),
     facts.get(isFirstPass),
   ]);
   const [cause] = causes;
+  const place = { source: 'where', text: `between this node and ${towards ?? ''}, or on that node` };
+  const noCause = towards !== undefined && cleared ? [ruledOut, place] : [ruledOut];
   return {
     subject,
     severity: quiet || starting ? 'info' : 'warning',
     summary: starting ? `${summary}, as the node has just booted` : summary,
     impact,
-    evidence: [...probes.map(probeEvidence), ...more, ...(cause?.evidence ?? [ruledOut])],
+    evidence: [...probes.map(probeEvidence), ...more, ...(cause?.evidence ?? noCause)],
     remedy: {
       text:
         cause && !quiet

@@ -3,7 +3,7 @@ import { messageOf } from '../errors.ts';
 import { defineFact, type Facts } from '../facts.ts';
 import type { Host } from '../host/host.ts';
 import { namespaceOf } from '../host/intercept.ts';
-import type { Link, Neighbour, TunnelEndpoint } from '../host/net/links.ts';
+import type { Link, Neighbour, PinnedMac, TunnelEndpoint } from '../host/net/links.ts';
 import type { Listener } from '../host/net/sockets.ts';
 import type { NetworkSource } from '../host/net/source.ts';
 import { memoized } from '../memoized.ts';
@@ -23,6 +23,8 @@ export interface Space {
   neighbours(): Promise<Neighbour[]>;
   listeners(): Promise<Listener[]>;
   tunnelEndpoints(device: string): Promise<TunnelEndpoint[]>;
+  /** Empty where they cannot be read, which must not cost the rest of the path. */
+  pinnedMacs(bridge: string): Promise<PinnedMac[]>;
 }
 
 /** A pod, with its namespace if that can be entered. */
@@ -65,6 +67,7 @@ async function spaceOf(source: NetworkSource, model: Model): Promise<Space> {
     neighbours: once(() => source.neighbours()),
     listeners: once(() => source.listeners()),
     tunnelEndpoints: memoized((device: string) => source.tunnelEndpoints(device)),
+    pinnedMacs: memoized((bridge: string) => source.pinnedMacs(bridge).catch(() => [])),
   };
 }
 

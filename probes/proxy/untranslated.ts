@@ -1,6 +1,6 @@
-import { familyOf } from '../address.ts';
+import { families, familyOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import type { Facts } from '../facts.ts';
+import { defineFact, type Facts } from '../facts.ts';
 import type { Problem } from '../finding.ts';
 import type { Blockage } from '../flows/flow.ts';
 import { describeBlockage } from '../flows/impact.ts';
@@ -8,6 +8,7 @@ import { blockagesOf, tracedFlows } from '../flows/traced.ts';
 import { isRecent } from '../node/age.ts';
 import { kubeletRuns } from '../node/cni/agents.ts';
 import { networks } from '../node/cni/networks.ts';
+import { packetModel } from '../node/packet-model.ts';
 import { podNetwork } from '../node/pods/network.ts';
 import { apiServerAddresses, clusterDnsAddresses } from '../node/services/core.ts';
 import { serviceProxy } from '../node/services/proxy.ts';
@@ -26,7 +27,34 @@ type Diagnosis = Pick<Problem, 'subject' | 'evidence' | 'remedy' | 'explainedBy'
   severity?: Problem['severity'];
 };
 
+/** The families in which kube-proxy's table has its rules, though it is not among the tables that packets meet. */
+const dormantTables = defineFact(async (host, facts): Promise<string[]> => {
+  const model = await facts.get(packetModel);
+  const found = families.map(async (family) => {
+    if ((await model.tables(family)).some(({ table }) => table === 'kube-proxy')) return [];
+    return (await host.nftChain(nftFamilyOf(family), 'kube-proxy', 'services')) ? [nftFamilyOf(family)] : [];
+  });
+  return (await Promise.all(found)).flat();
+});
+
+function dormant(tables: string[]): Diagnosis {
+  const adding = (flags: string): string[] =>
+    tables.map((family) => sh`nft ${`add table ${family} kube-proxy${flags}`}`);
+  return {
+    subject: 'Service rules',
+    fault: "kube-proxy's nftables table is dormant",
+    evidence: tables.map((family) => ({ source: `table ${family} kube-proxy`, text: 'flags dormant' })),
+    remedy: {
+      text: 'Wake the table, and find what set that flag.',
+      commands: adding(''),
+      undo: adding(' { flags dormant; }'),
+    },
+  };
+}
+
 async function noRules(facts: Facts, certain: boolean): Promise<Diagnosis> {
+  const asleep = (await facts.ifKnown(dormantTables)) ?? [];
+  if (asleep.length > 0) return dormant(asleep);
   const flushers = (await facts.ifKnown(ruleFlushers)) ?? [];
   const remedy = await restartRemedy(facts);
   return {

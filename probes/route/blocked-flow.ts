@@ -89,7 +89,10 @@ export const blockedFlow = defineCheck({
           ...diagnosis,
           summary: `${fault} stops ${harm}`,
           evidence: [...seen.values(), addressEvidence(failures)],
-          explainedBy: (await Promise.all(blockages.map(({ cause }) => causesOf(facts, cause.destination)))).flat(),
+          explainedBy: [
+            { check: 'route.node-links' },
+            ...(await Promise.all(blockages.map(({ cause }) => causesOf(facts, cause.destination)))).flat(),
+          ],
         };
       },
     );

@@ -8,6 +8,7 @@ import { isRecent } from '../node/age.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { flannelAddress } from '../node/cni/flannel-notes.ts';
+import { podNetwork } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
 import { sh } from '../shell.ts';
 import { type FlannelPaths, flannelPaths, type Vxlan } from './facts/flannel-paths.ts';
@@ -156,16 +157,20 @@ export const flannelLink = defineCheck({
     'a NAT adapter that flannel does not use, or a second network that it uses on purpose',
     'a public address that the node does not hold itself',
     'MACAddressPolicy=persistent while the addresses agree',
-    'a link that carries no route',
+    'a link that is left over beside routes that go another way',
   ],
   symptoms: ['Using interface with name … and address 10.0.2.15'],
   async run(facts) {
     const [paths, node] = await Promise.all([facts.get(flannelPaths), facts.ifKnown(ownNode)]);
     const restart = await facts.get(flannelRestart);
     const routed = new Set([...paths.routes.values()].map(({ hops: [hop] }) => hop?.gateway && hop.device));
+    // The kernel drops a link's routes with its last address, and only the FDB still shows that it was in use.
+    const { remotes } = await facts.get(podNetwork);
+    const isUsed = ({ link, fdb }: Vxlan): boolean =>
+      routed.has(link.name) || (fdb.size > 0 && !remotes.some(({ observed }) => observed));
     const faults = [
       ...(await sharedAddress(facts, paths, node)),
-      ...paths.vxlans.filter(({ link }) => routed.has(link.name)).flatMap((it) => linkFaults(paths, it, node, restart)),
+      ...paths.vxlans.filter(isUsed).flatMap((it) => linkFaults(paths, it, node, restart)),
     ];
     if (faults.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
     return faults.map((fault): Problem => ({

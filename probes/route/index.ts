@@ -5,6 +5,7 @@ import { routingLines } from '../packet/outline.ts';
 import { blockedFlow } from './blocked-flow.ts';
 import { flannelLink } from './flannel-link.ts';
 import { flannelPeers } from './flannel-peers.ts';
+import { nodeLinks } from './node-links.ts';
 import { podOverlap } from './pod-overlap.ts';
 import { takenAddress } from './taken-address.ts';
 
@@ -17,6 +18,6 @@ const routeOutline: Outline = {
 };
 
 export const route: Area = {
-  checks: [podOverlap, takenAddress, flannelLink, flannelPeers, blockedFlow],
+  checks: [nodeLinks, podOverlap, takenAddress, flannelLink, flannelPeers, blockedFlow],
   outlines: [routeOutline],
 };

@@ -4,6 +4,8 @@ import { flowStatuses } from '../flows/standing.ts';
 import { apiServer } from './api-server.ts';
 import { probeSeries } from './facts/readings.ts';
 import { flowStandings } from './facts/standings.ts';
+import { loopback } from './loopback.ts';
+import { nextHop } from './next-hop.ts';
 import { packetSize } from './packet-size.ts';
 import { peers } from './peers.ts';
 
@@ -45,4 +47,7 @@ const flows: Gauge = {
   },
 };
 
-export const traffic: Area = { checks: [apiServer, peers, packetSize], gauges: [success, duration, flows] };
+export const traffic: Area = {
+  checks: [apiServer, peers, packetSize, nextHop, loopback],
+  gauges: [success, duration, flows],
+};

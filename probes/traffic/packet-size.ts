@@ -15,6 +15,7 @@ function symptomOf({ peer: { name }, tunnel, along, full, largest }: Sized): Sym
       impact: ['connections open and then hang: large answers, TLS handshakes and transfers time out'],
       failing: along,
       probes: [along],
+      towards: name,
       more: [
         {
           source: `UDP from ${originName(along.from)} to ${along.address}`,

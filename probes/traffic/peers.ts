@@ -109,6 +109,7 @@ function symptomOf(verdict: PeerVerdict, all: PeerVerdict[]): Symptom[] {
       impact: [`connections between this node's pods and those of ${peer.name} ${partial ? 'are slow' : 'time out'}`],
       failing: state === 'cut off' && host.traced?.status === 'fails' ? host : failing,
       probes: [host, ...pods],
+      towards: state === 'pods stopped' ? undefined : peer.name,
       quiet,
       more,
       suspects: state === 'pods stopped' ? [...suspects, 'traffic.api-server'] : suspects,

@@ -2,12 +2,14 @@ import { withPort } from '../address.ts';
 import { defineCheck } from '../check.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { describeBlockage, stepEvidence } from '../flows/impact.ts';
+import { probeEvidence } from '../flows/probed/probe.ts';
 import { tracedFlows } from '../flows/traced.ts';
 import { lossEvidence } from '../node/losses.ts';
 import type { PathCause } from '../path/connection.ts';
 import { sh } from '../shell.ts';
 import { type Attempt, attemptKey, unansweredAttempts } from './facts/attempts.ts';
 import { type FailingClass, failingClasses } from './facts/failing-classes.ts';
+import { type SilentKubelet, silentKubelet } from './facts/silent-kubelet.ts';
 import { tracedAttempts } from './facts/traced-attempts.ts';
 import { counted, grouped, someOf } from './wording.ts';
 
@@ -45,7 +47,7 @@ function ofCause(cause: PathCause, attempts: Attempt[], losses: Evidence[]): Pro
     evidence: [...evidence, ...attempts.slice(0, SHOWN).map(signOf), ...losses],
     remedy,
     path,
-    explainedBy: [{ check, subject }, ...explainedBy],
+    explainedBy: [{ check, subject }, ...explainedBy, { check: 'route.node-links' }],
     probed: true,
   };
 }
@@ -84,6 +86,20 @@ function ofClass({ peer, attempts, control, example }: FailingClass, losses: Evi
   };
 }
 
+function ofKubelet({ peer: { name }, attempt, control }: SilentKubelet): Problem {
+  return {
+    subject: `kubelet of ${name}`,
+    severity: 'warning',
+    summary: `Real calls to the kubelet of ${name} are lost between the nodes or on that node, while its pods answer`,
+    impact: impactOf([attempt]),
+    evidence: [signOf(attempt), probeEvidence(control)],
+    remedy: {
+      text: `Read the findings of ${name}. If it has none, open TCP ${attempt.port} in the security group or firewall between the nodes.`,
+    },
+    probed: true,
+  };
+}
+
 export const stuckConnections = defineCheck({
   id: 'witness.stuck-connections',
   title: 'The connections that pods and the node really open get an answer',
@@ -91,7 +107,7 @@ export const stuckConnections = defineCheck({
     'Finds sockets that keep resending a SYN, in every pod and on the node, and TCP and DNS entries of the conntrack ' +
     'table that have had no answer. Up to six a cycle are traced through the pod and the node. It is a finding when ' +
     'the trace names a cause here. With no cause, it is one when all egress, or all traffic to the pods of one node, ' +
-    'fails to three or more servers while another connection works.',
+    'fails to three or more servers while another connection works. So is a call to the kubelet of a node whose pods answer.',
   quietOn: [
     'an app that calls a dead server, a deleted pod, or a Service with no endpoints',
     'one-way UDP, such as statsd',
@@ -103,9 +119,10 @@ export const stuckConnections = defineCheck({
   async run(facts) {
     const { all, limits } = await facts.get(unansweredAttempts);
     if (all.length === 0) return limits.length > 0 ? { passed: limits.join('; ') } : [];
-    const [{ traced }, classes = [], flows, losses] = await Promise.all([
+    const [{ traced }, classes = [], kubelet, flows, losses] = await Promise.all([
       facts.get(tracedAttempts),
       facts.ifKnown(failingClasses),
+      facts.ifKnown(silentKubelet),
       facts.ifKnown(tracedFlows),
       lossEvidence(facts),
     ]);
@@ -119,6 +136,7 @@ export const stuckConnections = defineCheck({
         ofCause(alike[0].cause, [...new Set(alike.map(({ attempt }) => attempt))], losses),
       ),
       ...classes.map((found) => ofClass(found, losses)),
+      ...(kubelet ? [ofKubelet(kubelet)] : []),
     ];
     const blameless = traced.filter(({ faults }) => faults.length === 0).map(({ attempt }) => label(attempt));
     const notes = [

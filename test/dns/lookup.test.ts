@@ -69,6 +69,8 @@ for (const probePod of [true, false]) {
 
       await lab.between(`ip daddr ${lab.ip.peerPod} numgen inc mod 10 < 3 drop`);
       await finds(new RegExp(`${pod} fails about [1-5]0% of lookups \\(the way to it`));
+      await lab.between(`ip daddr ${lab.ip.peerPod} th dport 53 drop`);
+      await finds(`${pod} answers no lookup (something on the way picks out lookups)`);
       await lab.between();
 
       lab.peerPod.start([process.execPath, 'test/dns/slow-server.js', lab.ip.peerPod, '5353', '900']);

@@ -60,6 +60,7 @@ const bare = {
   namespaces: [],
   bridgeTables: [],
   neighbours: [],
+  pinnedMacs: [],
   firewallTables: [],
   routes: [],
   routingRules: [],

@@ -114,7 +114,8 @@ function filesOf({ bits }, node) {
   return { ...kubeletFiles, '/etc/cni/net.d/10-lab.conflist': JSON.stringify(config), ...Object.fromEntries(results) };
 }
 
-const ofNetwork = `sysctl networkStatistics links neighbours tunnelEndpoints routes routingRules listeners connections
+const ofNetwork =
+  `sysctl networkStatistics links neighbours tunnelEndpoints pinnedMacs routes routingRules listeners connections
   firewallTables bridgeTables iptablesChain legacyChain nftChain nftSet ipsetNames ipset forgetFirewall`.split(/\s+/);
 const ownHost = defineFact((host) => Promise.resolve(host));
 

@@ -40,6 +40,27 @@ await t.test('a pod that is cut off is named, and the commands bring it back', o
   }
 });
 
+await t.test("a fixed entry on the node sends a pod's frames astray", options, async (t) => {
+  const layout = await stage('bridge');
+  const [node, [a, , far]] = [layout.nodes[0], layout.pods];
+  const mac = (await a.space.sh('ip -br link show eth0')).split(/ +/)[2];
+  const pin = (port) => `bridge fdb replace ${mac} dev ${port} master static sticky`;
+  const fix = (to) => `ip neighbour replace ${a.address} dev cni0 lladdr ${to} nud permanent`;
+  await node.space.sh(`${pin('vetha1')}; ${fix(mac)}`);
+  t.match(await judge(t, cutOff, layout), quiet, 'entries that are right');
+  for (const [script, summary] of [
+    [pin('vethb1'), /default\/a1 is cut off: an FDB entry of cni0 sends its frames to vethb1/],
+    [fix('02:00:00:00:00:99'), /permanent neighbour entry: default\/a1/],
+  ]) {
+    await node.space.sh(script);
+    t.ok(await fails(a, far.address));
+    const { problems } = await judge(t, cutOff, layout);
+    t.match(problems, { length: 1, 0: { summary } });
+    await node.space.sh(problems[0].remedy.commands.join('\n'));
+    t.ok(await works(a, far.address));
+  }
+});
+
 await t.test('a bridge that was deleted is one critical finding', options, async (t) => {
   const layout = await stage('bridge');
   const [node, [a, b, far]] = [layout.nodes[0], layout.pods];

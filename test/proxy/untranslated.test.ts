@@ -73,6 +73,13 @@ t.test("the real kube-proxy's nftables rules", { skip: needsKubeProxy(), timeout
     { subject: '10.96.0.53', evidence: [{ text: /unallocated/ }], explainedBy: [{ check: 'dns.cluster-address' }] },
   ]);
 
+  await lab.node.sh("nft 'add table ip kube-proxy { flags dormant; }'");
+  t.not(await dial(lab.pod, lab.ip.apiService, 443, { wait: 300 }), 'ok');
+  const [asleep] = await node.problems(untranslated, { host });
+  t.match(asleep, { severity: 'critical', summary: /table is dormant/ });
+  await lab.node.sh(asleep.remedy.commands.join('\n'));
+  t.equal(await dial(lab.pod, lab.ip.apiService, 443), 'ok');
+
   await lab.node.sh('nft flush chain ip kube-proxy services');
   t.match(await node.problems(untranslated, { host }), [{ severity: 'critical', summary: /are incomplete/ }]);
   await lab.node.sh('nft flush ruleset');

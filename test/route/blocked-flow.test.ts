@@ -42,6 +42,7 @@ for (const family of ['ipv4', 'ipv6']) {
         [lab.controlPlane, ip.node, 10250],
         /^No routing rule leads to the local table, so the node does not accept packets for its own address/,
       ],
+      [`${cmd} rule del priority 32766`, toApi, /^The lack of the routing rule "32766: from all lookup main"/],
       [`${cmd} route del ${ip.podSubnet}`, toPod, new RegExp(`^The missing route to ${ip.podSubnet} on cni0 stops`)],
       [`${cmd} route add ${ip.pod} via ${ip.controlPlane}`, toPod, /^The route ".* via .* dev eth0.*" stops/],
       [

@@ -34,6 +34,12 @@ t.test('a real VXLAN link', { skip: needsRoot('bridge', 'iptables-nft'), timeout
   await run(lab.node, lost.remedy.commands);
   t.same(await problems(), []);
 
+  await lab.node.sh('ip address flush dev flannel.1');
+  t.notOk(await crosses(300));
+  t.match(await problems(), only({ subject: 'flannel.1 address' }), 'also when the routes went with its last address');
+  await lab.node.sh(`ip address add 10.244.1.0/32 dev flannel.1
+    ip route add 10.244.2.0/24 via 10.244.2.0 dev flannel.1 onlink`);
+
   // The kernel forgets a link's neighbours when its MAC address changes.
   const setMac = (mac) => `ip link set flannel.1 address ${mac}
     ip neighbour replace 10.244.2.0 lladdr 02:00:00:00:00:12 dev flannel.1 nud permanent`;

@@ -71,6 +71,15 @@ await t.test('on a staged node', { skip: needsRoot('iptables', 'conntrack') }, a
     t.same((await report()).findings, []);
   });
 
+  await t.test("calls to a peer's kubelet are lost, while its pods answer", async (t) => {
+    await peer.sh('iptables -A INPUT -p tcp --dport 10250 -j DROP');
+    t.teardown(() => peer.sh('iptables -F INPUT'));
+    t.equal(await dial(node, ip.peer, 10250, { wait: 300 }), 'timeout');
+    t.same((await report()).findings, [], 'a closed port that nothing waits for');
+    t.teardown(await inBackground(node, `net.connect(10250, '${ip.peer}').on('error', () => {})`));
+    t.match(await found(), { severity: 'warning', subject: `kubelet of ${ip.peer}` });
+  });
+
   await t.test('a dead server and one-way UDP', async (t) => {
     await peerPod.sh('iptables -A INPUT -p tcp --dport 5432 -j DROP');
     t.teardown(await keepCalling(pod, `${ip.peerPod}:5432`, '10.244.1.77:80', '10.77.0.99:80', '203.0.113.1:443'));

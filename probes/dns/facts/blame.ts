@@ -11,8 +11,11 @@ import { rangeFinder } from '../../range-finder.ts';
 /** A DNS pod that fails, and whether it or the way to it does. */
 export interface Blame {
   endpoint: EndpointProbe;
-  /** `server`: its kernel answers promptly, or it sends errors itself. Missing when nothing tells. */
-  fault?: 'server' | 'way' | undefined;
+  /**
+   * `server`: its kernel answers promptly, or it sends errors itself. `port`: its kernel answers, and something stops
+   * the lookups before the server gets them. Missing when nothing tells.
+   */
+  fault?: 'server' | 'port' | 'way' | undefined;
   local: boolean;
   /** For a way that fails: how its node answers. */
   peer?: PeerVerdict | undefined;
@@ -36,9 +39,12 @@ export async function isOnThisNode(facts: Facts, address: string): Promise<boole
 }
 
 export async function blameOf(facts: Facts, endpoint: EndpointProbe): Promise<Blame> {
-  const { control, tries, address } = endpoint;
+  const { control, overTcp, tries, address } = endpoint;
   const local = endpoint.nodeName === (await facts.get(nodeName)) || (await isOnThisNode(facts, address));
   const speaks = tries.some(({ outcome }) => ['no such name', 'server failure', 'refused'].includes(outcome));
+  // The kernel opens a connection even for a server that hangs, and refuses it for one that is gone.
+  if (overTcp?.tries.every(({ outcome }) => outcome === 'answered' || outcome === 'timeout'))
+    return { endpoint, local, fault: 'port' };
   if (speaks || control?.health === 'works') return { endpoint, local, fault: 'server' };
   if (!control) return { endpoint, local };
   // A closed port that is silent while some lookups pass is filtered, and is no measure of the way.

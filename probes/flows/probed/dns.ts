@@ -12,7 +12,17 @@ import { isOwnEnd, MAX_NAMESERVERS } from '../../node/resolv-conf.ts';
 import { clusterDnsAddresses, endpointsBehind } from '../../node/services/core.ts';
 import { serviceState } from './api.ts';
 import { CLOSED_PORT, originsFor } from './origins.ts';
-import { FEW_REPEATS, isPrompt, knocking, type Plan, type Probe, probe, REPEATS, type Target } from './probe.ts';
+import {
+  FEW_REPEATS,
+  isPrompt,
+  knocking,
+  type Plan,
+  type Probe,
+  probe,
+  REPEATS,
+  type Target,
+  type Try,
+} from './probe.ts';
 
 const MOST_ENDPOINTS = 8;
 /** How many lookups go to the Service and to each endpoint: on a first pass or after a failure, and otherwise. */
@@ -27,6 +37,8 @@ export interface DnsEndpoint {
 export interface EndpointProbe extends Probe, Pick<DnsEndpoint, 'nodeName'> {
   /** For one that fails: a call to a closed port of its address, which its kernel answers without the server. */
   control?: Probe | undefined;
+  /** For one that is silent while its kernel answers: the same lookup over TCP. `stalled` is a connection that opened. */
+  overTcp?: Probe | undefined;
 }
 
 /** How one name resolves at one of the addresses that the kubelet gives to pods. */
@@ -96,6 +108,14 @@ async function resolve(
     const results = await host.lookUp(aim.address, name, aim.address === server ? FEW_REPEATS : 1);
     return { result: results[(aim.attempt ?? 0) % results.length] ?? 'timeout', seconds: 0 };
   }
+  async function askOverTcp(aim: Aim): Promise<Try> {
+    const [opened, { result, seconds }] = await Promise.all([
+      knocking(host)(aim),
+      host.askDns({ ...aim, overTcp: true }, name),
+    ]);
+    const outcome = opened.outcome !== 'answered' ? opened.outcome : result === 'timeout' ? 'stalled' : result;
+    return { outcome, answered: outcome === 'answered', seconds };
+  }
   const plan = (first: number, more: Partial<Plan> = {}): Plan => ({
     first,
     repeats: REPEATS,
@@ -127,7 +147,12 @@ async function resolve(
       if (!isBad(endpoint) || endpoint.excuse) return endpoint;
       const closed = { name: 'a closed port of that pod', address: endpoint.address, port: CLOSED_PORT };
       const knocks = { first: count.endpoint + FEW_REPEATS, repeats: REPEATS, send: knocking(host) };
-      return { ...endpoint, control: (await probe(facts, from, { ...closed, protocol: 'tcp' }, knocks))[0] };
+      const [control] = await probe(facts, from, { ...closed, protocol: 'tcp' }, knocks);
+      if (control?.health !== 'works' || endpoint.tries.some(({ outcome }) => outcome !== 'timeout'))
+        return { ...endpoint, control };
+      const same = { name: 'that pod', address: endpoint.address, port: endpoint.port, protocol: 'tcp' } as const;
+      const [overTcp] = await probe(facts, from, same, { first: 2, repeats: 0, send: askOverTcp });
+      return { ...endpoint, control, overTcp };
     }
 
     const all = await dnsEndpoints(facts, server);

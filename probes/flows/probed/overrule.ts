@@ -25,8 +25,10 @@ async function passedTunnels(facts: Facts, failures: Failure[]): Promise<Failure
   );
   const isPassed = ({ flow }: Failure): boolean =>
     passed.some(
-      ({ peer, tunnel }) =>
-        tunnel?.link.name === flow.tunnel && [flow.from.address, flow.to.address].includes(peer.address),
+      ({ peer, tunnel, route }) =>
+        // A model that has no route for a probe that got through cannot tell which tunnel it took.
+        (tunnel?.link.name === flow.tunnel || route?.device === undefined) &&
+        [flow.from.address, flow.to.address].includes(peer.address),
     );
   // One rule can stop some peers and not others.
   return failures.filter(({ cause }) => failures.every((it) => it.cause.subject !== cause.subject || isPassed(it)));

@@ -1,7 +1,7 @@
 import { contains, familyOf, networkOf, prefixOf } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import type { Problem } from '../../finding.ts';
-import type { Route } from '../../host/net/routing.ts';
+import type { Route, RoutingRule } from '../../host/net/routing.ts';
 import { links } from '../../node/basics.ts';
 import { packetModel } from '../../node/packet-model.ts';
 import { podNetwork } from '../../node/pods/network.ts';
@@ -55,6 +55,23 @@ async function without(
   );
 }
 
+const MAIN_RULE: RoutingRule = { priority: 32766, not: false, others: [], action: 'lookup', table: 'main' };
+
+async function lostMainRule(facts: Facts, stuck: Stuck): Promise<Diagnosis | undefined> {
+  const model = await facts.get(packetModel);
+  const rules = await model.routingRules(familyOf(stuck.dst));
+  if (rules.some(({ priority, table }) => priority === MAIN_RULE.priority && table === 'main')) return undefined;
+  const restored = [...rules, MAIN_RULE].sort((a, b) => a.priority - b.priority);
+  if (!leadsThere(await routeTo({ ...model, routingRules: () => Promise.resolve(restored) }, stuck), stuck))
+    return undefined;
+  const [commands, undo] = ['add', 'del'].map((verb) => [sh`${stuck.ip} rule ${verb} priority 32766 lookup main`]);
+  return {
+    subject: `rule for the main table for ${familyOf(stuck.dst)}`,
+    fault: 'The lack of the routing rule "32766: from all lookup main"',
+    remedy: { text: "Put the kernel's own rule back, and find what removed it.", commands, undo },
+  };
+}
+
 async function missingRoute(facts: Facts, { dst, behind, ip }: Stuck, found: RouteAnswer): Promise<Diagnosis> {
   const { subnets, pods, bridge, remotes } = await facts.get(podNetwork);
   const pod = pods.find(({ address }) => address === dst);
@@ -102,6 +119,8 @@ export async function diagnose(facts: Facts, stuck: Stuck, cause: { text: string
       "Find the routing rule that picks this route (ip rule), and have it leave out the cluster's addresses.";
     return { subject: cause.text, fault: `The route "${cause.text}"`, remedy: { text } };
   }
+  const lostRule = await lostMainRule(facts, stuck);
+  if (lostRule) return lostRule;
   const { subnets, clusterRanges, remotes } = await facts.get(podNetwork);
   const byPolicy = rule && !(rule.action === 'lookup' && ['main', 'default'].includes(rule.table ?? ''));
   if (byPolicy && leadsThere(await without(facts, stuck, { rule }), stuck)) {

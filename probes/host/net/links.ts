@@ -22,6 +22,8 @@ export interface Link {
   /** For a port of a bridge. In hairpin mode a frame may leave by the port that it came in by. */
   port?: { hairpin: boolean; state: string; isolated: boolean };
   promiscuous?: boolean;
+  /** The kernel looks for no neighbours on it. */
+  noArp?: boolean;
   /** A bridge's own switches, which work beside the bridge-nf-call sysctls. */
   bridge?: { callsIptables: boolean; callsIp6tables: boolean };
 }
@@ -42,10 +44,17 @@ export interface TunnelEndpoint {
   vni?: number;
 }
 
+/** An entry of a bridge's forwarding database that the bridge never corrects: frames for `mac` leave by `port`. */
+export interface PinnedMac {
+  mac: string;
+  port: string;
+}
+
 export interface LinkSource {
   links(): Promise<Link[]>;
   neighbours(): Promise<Neighbour[]>;
   tunnelEndpoints(device: string): Promise<TunnelEndpoint[]>;
+  pinnedMacs(bridge: string): Promise<PinnedMac[]>;
 }
 
 // The same key has another type under another kind of link.
@@ -119,6 +128,7 @@ const link = z
       ...(raw.link_index !== undefined && { peer: raw.link_index }),
       ...(masterKind === 'bridge' && port && { port: { ...port, state: port.state ?? 'forwarding' } }),
       ...(Boolean(raw.promiscuity) && { promiscuous: true }),
+      ...(raw.flags.includes('NOARP') && { noArp: true }),
       ...(kind === 'bridge' && {
         bridge: { callsIptables: data.nf_call_iptables === 1, callsIp6tables: data.nf_call_ip6tables === 1 },
       }),
@@ -132,6 +142,9 @@ const neighbours = z.array(
     .transform(({ dst, dev, lladdr, state }): Neighbour => ({ address: dst, device: dev, mac: lladdr, states: state })),
 );
 const forwardingEntries = z.array(z.object({ mac: z.string(), dst: text, port: number, vni: number }));
+const bridgeEntries = z.array(
+  z.object({ mac: z.string(), ifname: z.string(), flags: z.array(z.string()).default([]) }),
+);
 
 export function linkSource(scope: Scope): LinkSource {
   return {
@@ -140,6 +153,16 @@ export function linkSource(scope: Scope): LinkSource {
     async tunnelEndpoints(device) {
       const entries = await runJson(scope, 'bridge', ['-j', 'fdb', 'show', 'dev', device], forwardingEntries);
       return entries.flatMap(({ dst, ...entry }) => (dst === undefined ? [] : [{ ...entry, remote: dst }]));
+    },
+    async pinnedMacs(bridge) {
+      const entries = await runJson(
+        scope,
+        'bridge',
+        ['-j', 'fdb', 'show', 'br', bridge, 'state', 'static'],
+        bridgeEntries,
+      );
+      // Any other static entry moves to the port on which the address is next seen.
+      return entries.flatMap(({ mac, ifname, flags }) => (flags.includes('sticky') ? [{ mac, port: ifname }] : []));
     },
   };
 }

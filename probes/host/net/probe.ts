@@ -48,7 +48,7 @@ export interface ProbeSource {
   /** One connection, with a TLS handshake if `tls` is set; or one datagram, which on port 53 is a query for the root. */
   knock(aim: Aim & Pick<LineEnd, 'protocol'> & { tls?: boolean }): Promise<Knock>;
   /** One query for the IPv4 address of `name`, from a port of its own, so that a Service spreads them. */
-  askDns(aim: Aim, name: string): Promise<Lookup>;
+  askDns(aim: Aim & { overTcp?: true }, name: string): Promise<Lookup>;
   /**
    * Sends an IP packet of each size to a closed UDP port, the largest first, and returns the largest that was answered.
    * A packet that a route or a router refuses as too large is sent again at the size that it names, as TCP would do.
@@ -99,11 +99,13 @@ function queryFor(name: string): Buffer {
 
 const responseCodes: Record<number, LookupResult> = { 0: 'answered', 3: 'no such name', 5: 'refused' };
 
-async function exchange(line: Line, name: string): Promise<Omit<Lookup, 'seconds'>> {
+async function exchange(line: Line, name: string, overTcp = false): Promise<Omit<Lookup, 'seconds'>> {
   const query = queryFor(name);
+  // Over TCP each message starts with its length.
+  const length = overTcp ? Buffer.of(query.length >> 8, query.length & 255) : Buffer.alloc(0);
   await line.connect();
-  await line.send(query);
-  const answer = await line.receive();
+  await line.send(Buffer.concat([length, query]));
+  const answer = (await line.receive()).subarray(length.length);
   const isAnswer = answer.length >= 12 && answer.readUInt16BE(0) === query.readUInt16BE(0) && answer.readInt8(2) < 0;
   if (!isAnswer) return { result: 'server failure' };
   return { result: responseCodes[answer.readUInt8(3) & 15] ?? 'server failure', records: answer.readUInt16BE(6) };
@@ -163,8 +165,8 @@ export function probeSource(cycle: AbortSignal, allow: (aim: Aim) => Promise<str
         }
       }),
     askDns: (aim, name) =>
-      along(aim, 'udp', (line, wait) =>
-        exchange(line, name).then(
+      along(aim, aim.overTcp ? 'tcp' : 'udp', (line, wait) =>
+        exchange(line, name, aim.overTcp).then(
           (answer) => ({ ...answer, seconds: rounded(wait) }),
           (error: unknown): Lookup => {
             const { outcome, seconds } = failureOf(error, wait);

@@ -28,7 +28,20 @@ export interface CutOffPods {
   entered: Map<string, string>;
 }
 
-const lookOf = ({ netns, glance, veth }: PodSpace): string => JSON.stringify([netns, glance, veth?.carrier]);
+/** Returns, for a pod on a bridge, the node's fixed entries that may send its frames astray. They are rare there. */
+async function fixedEntries({ space, pods }: NamedSite): Promise<(pod: PodSpace) => unknown[]> {
+  const bridges = [...new Set(pods.flatMap(({ veth }) => (veth?.port && veth.master) ?? []))];
+  if (bridges.length === 0) return () => [];
+  const pinned = (await Promise.all(bridges.map((name) => space.pinnedMacs(name)))).flat();
+  const onBridge = (await space.neighbours()).filter(({ device }) => bridges.includes(device));
+  const known = new Map(onBridge.map((it) => [it.address, it]));
+  return ({ addresses, vethName }) =>
+    addresses.flatMap((address) => {
+      const { mac, states = [] } = known.get(address) ?? {};
+      const astray = pinned.filter((it) => it.port !== vethName && (mac ?? it.mac) === it.mac);
+      return [...astray, ...(states.includes('PERMANENT') ? [mac] : [])];
+    });
+}
 
 /** Returns a test for whether /proc, or the node's links, give a reason to enter a pod. */
 function suspicion({ space: { links }, pods }: NamedSite): (pod: PodSpace) => boolean {
@@ -65,9 +78,11 @@ export const cutOffPods = defineRememberedFact<CutOffPods>(async (host, facts, p
   const ages = new Map([...entered.keys()].map((label, index) => [label, index]));
   const waiting = pods.toSorted((a, b) => (ages.get(podLabel(a)) ?? -1) - (ages.get(podLabel(b)) ?? -1));
   const [isSuspect, before] = [suspicion(node), new Set(previous?.found.map(({ pod }) => podLabel(pod)))];
+  const fixed = await fixedEntries(node);
+  const lookOf = (pod: PodSpace): string => JSON.stringify([pod.netns, pod.glance, pod.veth?.carrier, fixed(pod)]);
   const suspects = [
     ...pods.filter((pod) => before.has(podLabel(pod))),
-    ...waiting.filter((pod) => isSuspect(pod) && entered.get(podLabel(pod)) !== lookOf(pod)),
+    ...waiting.filter((pod) => (isSuspect(pod) || fixed(pod).length > 0) && entered.get(podLabel(pod)) !== lookOf(pod)),
   ];
   const chosen = new Set([...new Set(suspects)].slice(0, SUSPECTS));
   for (const pod of waiting.filter((it) => !chosen.has(it)).slice(0, IN_TURN)) chosen.add(pod);

@@ -7,10 +7,11 @@ import type { Packet } from '../../packet/packet.ts';
 import { routeTo } from '../../packet/route/query.ts';
 import { trace, traceReply } from '../../packet/trace/trace.ts';
 import { addressFault, linkFault } from '../../path/attachment.ts';
+import { staleNeighbour } from '../../path/neighbours.ts';
 import type { Pod } from '../../path/space.ts';
 import { routeFault, verdictFault } from '../../path/verdicts.ts';
 import { outOfPod } from '../../path/veth.ts';
-import { type Fault, type NamedSite, newWay, type Stop } from '../../path/way.ts';
+import { type Fault, type NamedSite, newWay, type Stop, stopOf } from '../../path/way.ts';
 
 /** A plugin that is not known may carry a pod's packets in a way that no route or neighbour shows. */
 function usesRoutes({ network }: NamedSite): boolean {
@@ -30,6 +31,13 @@ async function wayIn(node: NamedSite, { veth, addresses, bridge }: Pod): Promise
       return routeFault(node, { src: dst, dst, protocol: 'tcp' }, evidence, { behind: veth.name, astray: device });
   }
   return undefined;
+}
+
+/** The node must address its frames for a pod to the pod's own MAC address. */
+async function wrongMac(node: NamedSite, { veth, link, addresses }: Pod): Promise<Fault | undefined> {
+  if (!veth || !link || !usesRoutes(node)) return undefined;
+  const faults = addresses.map((address) => staleNeighbour(stopOf(node), veth.master ?? veth.name, address, [link]));
+  return (await Promise.all(faults)).find(Boolean);
 }
 
 /** Returns what is certain to stop this packet or its reply between the pod and the node. */
@@ -83,5 +91,11 @@ async function wayOut(node: NamedSite, pod: Pod): Promise<Fault | undefined> {
 
 /** Returns what cuts the pod off. It looks inside only if the pod has been opened. */
 export async function examine(node: NamedSite, pod: Pod): Promise<Fault | undefined> {
-  return (await linkFault(node, pod)) ?? addressFault(pod) ?? (await wayIn(node, pod)) ?? wayOut(node, pod);
+  return (
+    (await linkFault(node, pod)) ??
+    addressFault(pod) ??
+    (await wayIn(node, pod)) ??
+    (await wrongMac(node, pod)) ??
+    wayOut(node, pod)
+  );
 }

@@ -17,7 +17,12 @@ export interface Damage {
   evidence?: Evidence[];
 }
 
-type Fault = Pick<Damage, 'fault' | 'impact' | 'evidence'>;
+interface Fault extends Pick<Damage, 'fault' | 'impact' | 'evidence'> {
+  /** The chain in iptables, and the map in nftables, that should lead to it. */
+  lostFrom?: [iptables: string, nftables: string];
+}
+
+const clusterIpLists: Fault['lostFrom'] = ['KUBE-SERVICES', 'service-ips'];
 
 const MARKING_CHAINS = ['KUBE-MARK-MASQ', 'mark-for-masquerade'];
 
@@ -72,6 +77,7 @@ function serviceFault({ rules, entries }: ServiceChain, ports: ServicePort[]): F
   return {
     fault: `is no longer reached from its ClusterIP, ${withPort(addressOf(dst), dport)}`,
     impact: 'connections to that address fail',
+    lostFrom: clusterIpLists,
     evidence: [ruleEvidence(repeated)],
   };
 }
@@ -93,8 +99,16 @@ function externalFault({ rules, entries }: ServiceChain): Fault | undefined {
 }
 
 const orphanFaults: Record<ServiceChain['role'], Fault> = {
-  service: { fault: 'is no longer reached from its ClusterIP', impact: 'connections to the Service fail' },
-  external: { fault: 'is no longer reached from its NodePort', impact: "the Service's NodePort fails" },
+  service: {
+    fault: 'is no longer reached from its ClusterIP',
+    impact: 'connections to the Service fail',
+    lostFrom: clusterIpLists,
+  },
+  external: {
+    fault: 'is no longer reached from its NodePort',
+    impact: "the Service's NodePort fails",
+    lostFrom: ['KUBE-NODEPORTS', 'service-nodeports'],
+  },
   firewall: { fault: 'is no longer reached from its load balancer', impact: "the Service's load balancer fails" },
   endpoint: {
     fault: 'is no longer reached from its Service',
@@ -145,6 +159,14 @@ export function chainDamage(table: Table, chains: ServiceChain[], ports: Service
   const isReached = ({ callers, entries }: ServiceChain): boolean => callers.length + entries.length > 0;
   return [...chains.filter(isReached), ...chains.filter((chain) => !isReached(chain))].flatMap((chain) => {
     const fault = faultOf(chain, { ports, cleansUp, hasHairpins, isServed });
-    return fault ? [{ ...fault, place: chainLabel({ ...table, chain: chain.name }), service: chain.service }] : [];
+    if (!fault) return [];
+    const { lostFrom, ...damage } = fault;
+    const list = lostFrom?.[table.store === 'nftables' ? 1 : 0];
+    const lacking = list && {
+      source: chainLabel({ ...table, chain: list }),
+      text: `no entry for it leads to ${chain.name}`,
+    };
+    const evidence = [...(fault.evidence ?? []), ...(lacking ? [lacking] : [])];
+    return [{ ...damage, evidence, place: chainLabel({ ...table, chain: chain.name }), service: chain.service }];
   });
 }
