@@ -1,5 +1,7 @@
 // Records examples/ on the lab's cluster: `npm run examples`, as root. `-- node` or `-- shop` records only that set.
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { runProbePods } from '../chaos/arena.ts';
 import { base, elf, ociArchive, otherCpu, program } from '../image/images.ts';
 import { startCluster } from './cluster.ts';
 import { scratch } from './host.ts';
@@ -80,7 +82,9 @@ async function shop() {
 async function node() {
   const cluster = await startCluster(t);
   const { node1, node2 } = cluster;
-  await Promise.all([cluster.runPod('web', node1), cluster.runPod('db', node2)]);
+  await Promise.all([cluster.runPod('web', node1), cluster.runPod('db', node2), runProbePods(cluster)]);
+  // nodenet leaves a new probe pod alone for five seconds.
+  await sleep(6000);
   await record(node1, 'healthy');
   await record(node1, 'firewall-reject', rejectForwarding);
   await record(node1, 'dns-upstream', dnsUpstream);
