@@ -14,6 +14,8 @@ const clusters = numberFrom('CHAOS_CLUSTERS', 4);
 const deadline = performance.now() + numberFrom('CHAOS_MINUTES', Infinity) * 60_000;
 const only = new RegExp(process.env.CHAOS_ONLY ?? '');
 const MAX_RESTARTS = 10;
+/** A cluster stops when CHAOS_ONLY has picked none of this many faults. */
+const MAX_PASSED_OVER = 2000;
 
 const totals = tally();
 const wanted = (broken) => totals.scored(broken) < count;
@@ -26,11 +28,12 @@ async function breakCluster(t, lane) {
   const healthy = { failures: [], reports: await arena.reports() };
   if (healthy.reports.some(({ status }) => status !== 'ok'))
     throw new Error(`nodenet finds fault with the healthy cluster:\n${details(healthy)}`);
-  while (goesOn()) {
+  for (let passedOver = 0; goesOn() && passedOver++ < MAX_PASSED_OVER;) {
     const number = `${lane.index}.${++lane.faults}`;
     const fault = randomFault(dice(`${seed} ${number}`), arena.targets);
     lane.last = faultLabel(fault);
     if (!only.test(`#${number} ${fault.kind} ${lane.last}`)) continue;
+    passedOver = 0;
     const result = await arena.attempt(fault, wanted);
     const outcome = result.dropped ?? outcomeOf(fault, result);
     totals.add(fault.kind, outcome);
@@ -43,10 +46,12 @@ async function breakCluster(t, lane) {
 async function runLane(index) {
   const lane = { index, backend: index % 2 === 0 ? 'vxlan' : 'host-gw', faults: 0, last: 'its start' };
   while (goesOn() && restarts <= MAX_RESTARTS) {
-    await withOwner((t) => breakCluster(t, lane)).catch((error) => {
+    try {
+      return await withOwner((t) => breakCluster(t, lane));
+    } catch (error) {
       restarts++;
       console.log(`Cluster ${index} is replaced after ${lane.last}\n${error.message}\n${error.cause?.message ?? ''}`);
-    });
+    }
   }
 }
 
