@@ -83,8 +83,8 @@ async function node() {
   const cluster = await startCluster(t);
   const { node1, node2 } = cluster;
   await Promise.all([cluster.runPod('web', node1), cluster.runPod('db', node2), runProbePods(cluster)]);
-  // nodenet leaves a new probe pod alone for five seconds.
-  await sleep(6000);
+  // nodenet is lenient with new pods and nodes for 30 s.
+  await sleep(31_000);
   await record(node1, 'healthy');
   await record(node1, 'firewall-reject', rejectForwarding);
   await record(node1, 'dns-upstream', dnsUpstream);

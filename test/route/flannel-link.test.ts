@@ -35,7 +35,7 @@ t.test('a real VXLAN link', { skip: needsRoot('bridge', 'iptables-nft'), timeout
   t.same(await problems(), []);
 
   await lab.node.sh('ip address flush dev flannel.1');
-  t.notOk(await crosses(300));
+  t.equal(await lab.node.sh('ip route show dev flannel.1'), '');
   t.match(await problems(), only({ subject: 'flannel.1 address' }), 'also when the routes went with its last address');
   await lab.node.sh(`ip address add 10.244.1.0/32 dev flannel.1
     ip route add 10.244.2.0/24 via 10.244.2.0 dev flannel.1 onlink`);
