@@ -2,7 +2,7 @@
 
 import pLimit from 'p-limit';
 import { families, type Family, familyOf } from './address.ts';
-import type { Fact, Facts } from './facts.ts';
+import { defineFact, type Fact, type Facts } from './facts.ts';
 import { masquerading, peerRouting } from './flows/expected.ts';
 import type { Host } from './host/host.ts';
 import { namespaceOf } from './host/intercept.ts';
@@ -11,6 +11,7 @@ import type { NetworkSource } from './host/net/source.ts';
 import { processes } from './node/basics.ts';
 import { dnsService, kubernetesService, nodePage, ownNode } from './node/cluster.ts';
 import { attachments } from './node/cni/address-plan.ts';
+import { kubeletSettings } from './node/kubelet/settings.ts';
 import type { PodSpace } from './node/pod-spaces.ts';
 import { knownPods } from './node/pods/known.ts';
 import { containers } from './node/runtime.ts';
@@ -77,6 +78,11 @@ const ofNetwork: Record<string, (network: NetworkSource) => Promise<unknown>[]> 
   ],
 };
 
+/** They tell who calls the kubelet, if a rule file takes away the Service rules that name the API servers. */
+const kubeletCallers = defineFact(async (host, facts) =>
+  host.connections((await facts.get(kubeletSettings)).port.value),
+);
+
 /** The facts that stand for the other sources. */
 const ofNode: Fact<unknown>[] = [
   processes,
@@ -90,6 +96,7 @@ const ofNode: Fact<unknown>[] = [
   serviceProxy,
   peerRouting,
   masquerading,
+  kubeletCallers,
 ];
 
 /** A pod forwards nothing, so less is asked of it. Each call is a child process, and most pods have no rules. */

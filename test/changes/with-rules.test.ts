@@ -65,6 +65,23 @@ for (const [index, proxy] of ['iptables-nft', 'iptables-legacy'].entries()) {
   });
 }
 
+t.test('a snapshot holds what is needed once a file has replaced the Service rules', { skip }, async (t) => {
+  const { node, root } = await stageNode(t);
+  const snapshot = `${scratch(t)}/node.json.gz`;
+  await node.nodenet(['snapshot', '--host-root', root, snapshot]);
+  const { checks } = await node.check(
+    ...ONLY,
+    '--from',
+    snapshot,
+    '--with-rules',
+    write(t, 'rules.v4', '*nat\nCOMMIT\n'),
+  );
+  t.same(
+    checks.filter(({ status }) => status === 'error'),
+    [],
+  );
+});
+
 t.test('it applies nothing, and tells what comes back from what is lost', { skip }, async (t) => {
   const { node, pod, ip, check } = await stageNode(t);
   await node.sh(
