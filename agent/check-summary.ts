@@ -1,3 +1,4 @@
+import { ANY_PORT } from '../probes/flows/flow.ts';
 import { checkStatuses, type Report } from './report.ts';
 import { plural } from './terminal.ts';
 
@@ -21,7 +22,10 @@ export function tally({ checks }: Report): string {
 
 type Flow = NonNullable<Report['flows']>[number];
 
-export const flowText = ({ from, to, address }: Flow): string => `${from} → ${to} (${address})`;
+export function flowText({ kind, from, to, address }: Flow): string {
+  const isOfPods = ['to-remote-pod', 'from-remote-pod', 'probe'].includes(kind);
+  return `${from} → ${to} (${isOfPods ? address.replace(`:${ANY_PORT}/tcp`, ', any port') : address})`;
+}
 
 export function flowTally(flows: Flow[]): string {
   const words = { proven: 'proven by a packet', traced: 'only traced', fails: 'failing', unknown: 'unknown' };

@@ -21,7 +21,11 @@ const answer = z.object({
   error: z.string().optional(),
 });
 
-const send = (stream: Writable, message: object): boolean => stream.write(`${JSON.stringify(message)}\n`);
+/** JSON on one line. Node 24's readline also ends a line at U+2028 and U+2029, which JSON leaves as they are. */
+export const jsonLine = (message: object): string =>
+  JSON.stringify(message).replaceAll('\u2028', '\\u2028').replaceAll('\u2029', '\\u2029');
+
+const send = (stream: Writable, message: object): boolean => stream.write(`${jsonLine(message)}\n`);
 
 /** Answers calls until `input` ends. */
 export async function answerCalls(host: Host, settings: Settings, input: Readable, output: Writable): Promise<void> {

@@ -4,6 +4,7 @@
 // With `steady`, the Host remembers what it read in the pass before, as an agent's does.
 import { execSync } from 'node:child_process';
 import { createInterface } from 'node:readline';
+import { jsonLine } from '../../agent/why/remote.ts';
 import { Facts } from '../../probes/facts.ts';
 import { blockedFlow } from '../../probes/firewall/blocked-flow.ts';
 import { tracedFlows } from '../../probes/flows/traced.ts';
@@ -31,5 +32,5 @@ for await (const line of createInterface({ input: process.stdin })) {
   ended.abort();
   const flows = results.map(({ flow, status }) => ({ ...flow, label: flowLabel(flow), status }));
   const causes = blockages.map(({ cause, failures }) => ({ cause, failures: failures.map(({ flow }) => ({ flow })) }));
-  console.log(JSON.stringify({ ...result, flows, blockages: causes, asked: [...asked] }));
+  console.log(jsonLine({ ...result, flows, blockages: causes, asked: [...asked] }));
 }

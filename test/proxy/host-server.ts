@@ -1,5 +1,6 @@
 // Answers calls to the live Host, a line of JSON each, from inside whatever namespace it is started in.
 import { createInterface } from 'node:readline';
+import { jsonLine } from '../../agent/why/remote.ts';
 import { Absent } from '../../probes/errors.ts';
 import { callHost } from '../../probes/host/io/call.ts';
 import { liveMachine } from '../../probes/host/live.ts';
@@ -12,5 +13,5 @@ createInterface(process.stdin).on('line', async (line) => {
     (value) => ({ value }),
     (error) => ({ error: error.message, absent: error instanceof Absent }),
   );
-  console.log(JSON.stringify({ id, ...answer }));
+  console.log(jsonLine({ id, ...answer }));
 });
