@@ -26,7 +26,9 @@ createInterface({ input: output }).on(
 // The tests on a cluster and in a guest take longest, so they start first.
 const isLong = (file) => /^test\/(cluster|guest)\//.test(file);
 const env = { ...process.env, NODENET_TEST_BUILD: quick ? '' : '1', TAP_TIMEOUT: '0' };
-const run = (file) => t.spawn(process.execPath, ['--import', 'tsx', file], { env, timeout: FILE_TIMEOUT_MS }, file);
+// With NODE_OPTIONS, tap would measure coverage in every Node process that a test starts, which makes each much slower.
+const command = ['-u', 'NODE_OPTIONS', process.execPath, '--import', 'tsx'];
+const run = (file) => t.spawn('env', [...command, file], { env, timeout: FILE_TIMEOUT_MS }, file);
 
 t.setTimeout(0);
 t.jobs = Number(process.env.TAP_JOBS ?? 3);

@@ -4,8 +4,8 @@
 # The guest has no network device, and sees this machine's files read-only.
 set -euo pipefail
 
-# This names a descriptor of the calling Node process, and the guest does not inherit it.
-unset NODE_CHANNEL_FD
+# tap sets these. They name a descriptor that the guest does not inherit, and a hook that writes files.
+unset NODE_CHANNEL_FD NODE_OPTIONS
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -246,7 +246,8 @@ export class Firewall {
     const objects = await this.#baseChains(name);
     const batches = listsInBatches((await this.nftSet(name, 'service-ips')) ?? []);
     const names = objects.map(({ chain }) => chain.name);
-    const table = new LargeTable(this.#nft, name, batches, names, this.#memory.largeTables.get(keyOf(name)));
+    // A kept listing may be older than the fingerprint that is taken now, and would then be believed for good.
+    const table = new LargeTable(new Nft(this.#cycle), name, batches, names, this.#memory.largeTables.get(keyOf(name)));
     this.#largeTables.set(keyOf(name), table);
     this.#memory.largeTables.set(keyOf(name), table.memory);
     return [{ store: 'nftables', ...name, objects, partial: true }];
