@@ -1,5 +1,8 @@
+import { restorePath } from './hidden-path.ts';
 import { system } from 'systeminformation/linux/system';
 import * as z from 'zod';
+
+restorePath();
 
 const firmware = z.object({ manufacturer: z.string(), model: z.string(), virtual: z.boolean() });
 

@@ -24,16 +24,7 @@ export interface IdentitySource {
 
 let hardware: Promise<Hardware> | undefined;
 
-/**
- * As it loads, systeminformation runs `ip link` and blocks the whole process until that ends, which is never on a node
- * whose routing lock is stuck. It goes on without an `ip` that it cannot find.
- */
-async function loadHardware(): Promise<Hardware> {
-  const { PATH = '/usr/bin:/bin' } = process.env;
-  process.env.PATH = '/nonexistent';
-  const { readHardware } = await import('./hardware.ts').finally(() => (process.env.PATH = PATH));
-  return readHardware();
-}
+const loadHardware = async (): Promise<Hardware> => (await import('./hardware.ts')).readHardware();
 
 export function identitySource({ disk }: Cycle): IdentitySource {
   return {

@@ -51,7 +51,7 @@ export const addresses = {
 /** Starts echo servers, such as `tcp:80`, `udp:53` and `tcp:127.0.0.1:988`, and waits until they listen. */
 export async function listen(where, ...ports) {
   const server = where.start([...sockets, 'serve', ...ports]);
-  await Promise.race([once(server.stdout, 'data'), server.then(({ stderr }) => Promise.reject(new Error(stderr)))]);
+  await Promise.race([once(server.stdout, 'data'), server.then(({ message }) => Promise.reject(new Error(message)))]);
 }
 
 /**
