@@ -7,7 +7,7 @@ import { inTurns, serve, timedCheck } from './measure.ts';
 
 const lines = (count, line) => `${times(count, line).join('\n')}\n`;
 /** Every other address, so that no tool can join them into ranges. */
-const stranger = (index) => addressAt('100.64.0.0/10', index * 2);
+export const stranger = (index) => addressAt('100.64.0.0/10', index * 2);
 
 export const loads = {
   nftSet: ({ node }, count = 200_000) =>
@@ -42,11 +42,9 @@ ${lines(count, (index) => `-A f2b-all -s ${stranger(index)}/32 -j REJECT --rejec
     }),
 };
 
-export async function plainNode(t) {
+export function plainNode(t) {
   const files = { '/etc/resolv.conf': 'nameserver 10.77.0.1\n' };
-  const lab = await stageNode(t, { network: 'vxlan', kubelet: 'https', files });
-  await lab.node.sh('ip link set eth0 mtu 1550; ip link set flannel.1 mtu 1500');
-  return lab;
+  return stageNode(t, { network: 'vxlan', kubelet: 'https', podMtu: 1450, files });
 }
 
 async function costs(lab) {

@@ -1,3 +1,4 @@
+import { runProbePods } from '../chaos/arena.ts';
 import { troubles } from '../lab/cluster/agents.ts';
 import { startCluster } from '../lab/cluster.ts';
 import { rejectForwarding } from '../lab/incidents.ts';
@@ -22,13 +23,14 @@ export async function ordinary(t) {
   });
   await cluster.apiServer.start({ 'audit-policy-file': '/run/audit.json', 'audit-log-path': '/run/audit.log' });
 
-  // With its CoreDNS, that makes 110.
-  for (let index = 0; index < 109; index++) await cluster.createPod(`pod-${index}`, node);
+  await runProbePods(cluster);
+  // With its CoreDNS and the probe pod, that makes 110.
+  for (let index = 0; index < 108; index++) await cluster.createPod(`pod-${index}`, node);
   const service = (index) => ({
     apiVersion: 'v1',
     kind: 'Service',
     metadata: { name: `service-${index}` },
-    spec: { selector: { app: `pod-${index % 109}` }, ports: [{ port: 80 }] },
+    spec: { selector: { app: `pod-${index % 108}` }, ports: [{ port: 80 }] },
   });
   await cluster.apply(...times(500, service));
   await cluster.wait('--for=condition=Ready', 'pods', '--all');

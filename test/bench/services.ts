@@ -1,22 +1,35 @@
+import { rejectForwarding } from '../lab/incidents.ts';
 import { eventually } from '../lab/namespace.ts';
 import { nodeWithServices, proveSight, useImageTools } from './loads.ts';
 import { inTurns, serve, timed, timedCheck } from './measure.ts';
 
 const cost = ({ cpu, mib }) => `${cpu.toFixed(2)} s, ${mib.toFixed(0)} MiB`;
 
-/** One pass and a steady cycle, each beside dumps by the firewall's own tool. */
+/** One pass and a steady cycle, healthy and with a blocking rule, each beside dumps by the firewall's own tool. */
 async function measure(lab, dump) {
   await proveSight(lab);
   const dumped = () => timed(lab.node, dump.split(' '));
-  const [tool, pass] = await inTurns(11, dumped, () => timedCheck(lab.node, '--host-root', lab.root));
+  const checked = () => timedCheck(lab.node, '--host-root', lab.root);
+  async function checkedBroken() {
+    const undo = await rejectForwarding(lab.node, lab.iptables);
+    return checked().finally(undo);
+  }
+  const [tool, pass, brokenPass] = await inTurns(5, dumped, checked, checkedBroken);
   const agent = await serve(lab, '2s');
-  const mib = await agent.mib(6);
-  const [toolAgain, cycle] = await inTurns(5, dumped, () => agent.cpu(2));
+  const mib = await agent.mib(4);
+  const cycle = await agent.cpu(6);
+  const undo = await rejectForwarding(lab.node, lab.iptables);
+  const brokenMib = await agent.mib(4);
+  const brokenCycle = await agent.cpu(6);
   await agent.stop();
+  await undo();
+  const ratio = (figures) => `${cost(figures)}: ${(figures.cpu / tool.cpu).toFixed(2)}×`;
   return {
     [dump]: cost(tool),
-    'check (largest process)': `${cost(pass)}: ${(pass.cpu / tool.cpu).toFixed(2)}×`,
-    'a steady cycle (with tools)': `${cost({ ...cycle, mib })}: ${(cycle.cpu / toolAgain.cpu).toFixed(2)}×`,
+    'check (largest process)': ratio(pass),
+    'check with a blocking rule': ratio(brokenPass),
+    'a steady cycle (with tools)': ratio({ ...cycle, mib }),
+    'a cycle with a blocking rule': ratio({ ...brokenCycle, mib: brokenMib }),
   };
 }
 

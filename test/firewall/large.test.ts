@@ -1,6 +1,7 @@
 // What is too large to list is asked, and what is kept from the last pass never hides a change.
 import t from 'tap';
-import { loads } from '../bench/large.ts';
+import { loads, plainNode, stranger } from '../bench/large.ts';
+import { times } from '../bench/loads.ts';
 import { eventually } from '../lab/namespace.ts';
 import { expectConnections, expectQuiet, firewallLab, onKernel } from './scenario.ts';
 
@@ -77,4 +78,39 @@ t.test('a running agent sees changes that are no transaction of nftables', onKer
     await lab.run(`ip route del blackhole ${lab.ip.controlPlane}`);
     await expectQuiet(t, lab, 'the finding clears', steady);
   });
+});
+
+t.test('past a limit, the error names it, and is gone with the load', onKernel('ipset'), async (t) => {
+  const lab = await plainNode(t);
+  const { node } = lab;
+  const entries = (make) => times(70_000, (index) => make(stranger(index)));
+  const cases = {
+    routes: [() => loads.routes(lab, 200_000), /about 150,000 routes/, 'ip route flush root 100.64.0.0/10'],
+    'an nftables map': [
+      () =>
+        node.exec(['nft', '-f', '-'], {
+          input: `table ip guard { map marks { type ipv4_addr : mark; elements = { ${entries((ip) => `${ip} : 1`).join()} }; }
+            chain early { type filter hook prerouting priority -150; meta mark set ip saddr map @marks; }; }`,
+        }),
+      /the set marks of the nftables table guard has more than about 50,000 entries/,
+      'nft delete table ip guard',
+    ],
+    'an ipset that cannot be asked': [
+      async () => {
+        const input = `create banned hash:net,iface maxelem 99999\n${entries((ip) => `add banned ${ip},eth0\n`).join('')}`;
+        await node.exec(['ipset', 'restore'], { input });
+        await node.sh('iptables-nft -t raw -I PREROUTING -m set --match-set banned src,src -j DROP');
+      },
+      /the ipset banned has more than about 50,000 entries/,
+      'iptables-nft -t raw -D PREROUTING 1',
+    ],
+  };
+  for (const [name, [load, reason, unload]] of Object.entries(cases)) {
+    await load();
+    const { status, checks } = await lab.check();
+    const blocked = checks.find(({ id }) => id === 'firewall.blocked-flow');
+    t.match([status, blocked], ['unknown', { status: 'error', reason }], name);
+    await node.sh(unload);
+  }
+  t.equal((await lab.check()).status, 'ok');
 });

@@ -85,9 +85,10 @@ function vxlan(name, [own, other]) {
 }
 
 /** The kubelet's files, and those that the CNI plugin leaves for each pod. */
-function nodeFiles(ip, apiServer, routed, pods) {
+function nodeFiles(ip, apiServer, routed, pods, mtu) {
   const plugin = {
     ...(routed ? { type: 'ptp' } : { type: 'bridge', bridge: 'cni0', isGateway: true }),
+    mtu,
     ipam: { type: 'host-local', ranges: [[{ subnet: ip.podSubnet }]] },
   };
   const config = { cniVersion: '1.0.0', name: 'lab', plugins: [plugin] };
@@ -135,13 +136,14 @@ function nodeFiles(ip, apiServer, routed, pods) {
  * - `apiOnNode`: the API server runs on the node, so the way to it is INPUT and not FORWARD.
  * - `dns`: which pods are the cluster DNS's endpoints, out of `peerPod` and `secondPod`.
  * - `kubelet`: true echoes on port 10250, `https` answers there as a kubelet does, and false leaves it free.
+ * - `podMtu`: the MTU of the pods' links and in the CNI config.
  * - `files`: more files for the host root.
  *
  * Every pod echoes on 8080/tcp, and on 53 over both protocols.
  */
 export async function stageNode(t, options = {}) {
   const { family = 'ipv4', network = 'bridge', proxy = 'iptables-nft', dns = ['peerPod'] } = options;
-  const { apiOnNode = false, kubelet = true, files = {} } = options;
+  const { apiOnNode = false, kubelet = true, files = {}, podMtu } = options;
   const ip = addresses[family];
   const { hostBits, subnetBits: bits } = ip;
   const routed = network === 'routed';
@@ -191,6 +193,11 @@ export async function stageNode(t, options = {}) {
     ...pods.map(({ space, address }) => space.sh(inPod(address))),
   ]);
 
+  for (const { space, link } of podMtu ? pods : []) {
+    await node.sh(`ip link set ${link} mtu ${podMtu}`);
+    await space.sh(`ip link set eth0 mtu ${podMtu}`);
+  }
+
   const apiServer = apiOnNode ? ip.node : ip.controlPlane;
   const dnsPort = { address: ip.dnsService, port: 53, endpoints: dns.map((name) => [ip[name], 53]) };
   const services = [
@@ -217,7 +224,7 @@ export async function stageNode(t, options = {}) {
     kubelet === 'https' ? serveKubelet(t, node) : kubelet && listen(node, 'tcp:10250'),
     ...[pod, secondPod, peerPod].map((space) => listen(space, 'tcp:8080', 'tcp:53', 'udp:53')),
   ]);
-  const root = writeTree(scratch(t), { ...nodeFiles(ip, apiServer, routed, pods), ...files });
+  const root = writeTree(scratch(t), { ...nodeFiles(ip, apiServer, routed, pods, podMtu), ...files });
   return {
     ...{ controlPlane, node, peer, pod, secondPod, peerPod, ip, root, services },
     /** The command for the node's family and backend, such as `ip6tables-legacy`. */

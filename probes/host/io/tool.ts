@@ -19,6 +19,12 @@ export interface ToolOutput {
   stderr: string;
 }
 
+/** A bound on one tool's output, below the general one. `about` says how much that is: `200,000 routes`. */
+export interface OutputLimit {
+  mib: number;
+  about: string;
+}
+
 /** A tool that did not succeed. `exitCode` is set when it ran to its end, `missing` when it is not installed. */
 export class ToolError extends Error {
   stderr = '';
@@ -44,7 +50,12 @@ function start(program: string, args: string[]): ResultPromise<typeof unbuffered
 }
 
 /** Runs one of the agent's own programs, with no shell, within bounds on time and output. */
-export async function runTool(signal: AbortSignal, program: string, args: string[]): Promise<ToolOutput> {
+export async function runTool(
+  signal: AbortSignal,
+  program: string,
+  args: string[],
+  limit?: OutputLimit,
+): Promise<ToolOutput> {
   signal.throwIfAborted();
   const command = [program, ...args].join(' ');
   if (dying.has(command)) throw new ToolError(`${command} ${dying.get(command) ?? ''}, and has still not ended`);
@@ -66,7 +77,10 @@ export async function runTool(signal: AbortSignal, program: string, args: string
 
   const output = new ToolOutputBuffer();
   let stderr = '';
+  let printed = 0;
   child.stdout.on('data', (chunk: Buffer) => {
+    if (limit && (printed += chunk.length) > limit.mib * 2 ** 20)
+      stop(`printed too much: the limit is ${limit.mib} MiB, which is about ${limit.about}`);
     if (stopped === undefined && !output.add(chunk)) stop(`printed too much: the limit is ${MAX_OUTPUT_MIB} MiB`);
   });
   child.stderr.on('data', (chunk: Buffer) => {

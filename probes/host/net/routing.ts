@@ -190,13 +190,16 @@ const fixedRules: RoutingRule[] = [
   { priority: 32766, not: false, others: [], action: 'lookup', table: 'main' },
 ];
 
+/** More would not fit in the agent's memory limit. */
+const LIMIT = { mib: 10, about: '150,000 routes' };
+
 const [GET_ROUTE, GET_RULE] = [26, 34];
 
 export function routingSource(): (scope: Scope) => RoutingSource {
   const memory = new Map<string, Unchanged>();
   return (scope) => {
     const ip = <T>(family: Family, args: string[], schema: z.ZodType<T>): Promise<T> =>
-      runJson(scope, 'ip', ['-j', '-N', family === 'ipv4' ? '-4' : '-6', ...args], schema);
+      runJson(scope, 'ip', ['-j', '-N', family === 'ipv4' ? '-4' : '-6', ...args], schema, LIMIT);
 
     /** What has not changed is given again as the same array, so that all that was worked out from it can be kept too. */
     function kept<T>(family: Family, type: number, read: () => Promise<T>): Promise<T> {

@@ -1,18 +1,29 @@
 import type * as z from 'zod';
-import { runTool, ToolError, type ToolOutput } from '../io/tool.ts';
+import { type OutputLimit, runTool, ToolError, type ToolOutput } from '../io/tool.ts';
 import type { Cycle } from '../source.ts';
 
 /** Where and for how long a network tool runs. */
 export type Scope = Pick<Cycle, 'signal' | 'netns' | 'userns'>;
 
-export function runIn({ signal, netns, userns }: Scope, program: string, args: string[]): Promise<ToolOutput> {
-  if (netns === undefined) return runTool(signal, program, args);
+export function runIn(
+  { signal, netns, userns }: Scope,
+  program: string,
+  args: string[],
+  limit?: OutputLimit,
+): Promise<ToolOutput> {
+  if (netns === undefined) return runTool(signal, program, args, limit);
   const user = userns === undefined ? [] : [`--user=${userns}`, '--preserve-credentials'];
-  return runTool(signal, 'nsenter', [...user, `--net=${netns}`, '--', program, ...args]);
+  return runTool(signal, 'nsenter', [...user, `--net=${netns}`, '--', program, ...args], limit);
 }
 
-export async function runJson<T>(scope: Scope, program: string, args: string[], schema: z.ZodType<T>): Promise<T> {
-  const { stdout } = await runIn(scope, program, args);
+export async function runJson<T>(
+  scope: Scope,
+  program: string,
+  args: string[],
+  schema: z.ZodType<T>,
+  limit?: OutputLimit,
+): Promise<T> {
+  const { stdout } = await runIn(scope, program, args, limit);
   try {
     return schema.parse(JSON.parse(stdout.toString()));
   } catch (cause) {

@@ -22,6 +22,8 @@ export interface SocketSource {
   connections(port: number): Promise<Connection[]>;
 }
 
+const LIMIT = { mib: 4, about: '60,000 sockets' };
+
 const protocol = z.enum(['tcp', 'udp']);
 
 /** Reads `10.0.0.1:80`, `[::1]:80`, `*:80` and `127.0.0.53%lo:53`. */
@@ -37,7 +39,7 @@ function endpoint(text = ''): { address: string; port: number } {
 // The kernel filters for `ss`. /proc/net/tcp would list every socket of a busy node, in the CPU's byte order.
 export function socketSource(scope: Scope): SocketSource {
   async function rows<T>(args: string[], parse: (columns: string[]) => T): Promise<T[]> {
-    const { stdout, stderr } = await runIn(scope, 'ss', ['--no-header', '--numeric', ...args]);
+    const { stdout, stderr } = await runIn(scope, 'ss', ['--no-header', '--numeric', ...args], LIMIT);
     const lines = stdout.toString().split('\n').filter(Boolean);
     if (lines.length === 0 && stderr) throw new Error(`ss failed: ${stderr.trim()}`);
     try {

@@ -1,6 +1,6 @@
 import { ToolError } from '../../io/tool.ts';
 import { runIn, type Scope } from '../run.ts';
-import { LARGE_IPSET } from './listing.ts';
+import { LARGE_IPSET, MAX_LISTED_ENTRIES, tooLargeToList } from './listing.ts';
 
 /** A set with more entries than this is asked and never listed. */
 const MANY_ENTRIES = 5000;
@@ -23,17 +23,18 @@ export async function saveIpsets(scope: Scope, ...name: string[]): Promise<Map<s
   }
 }
 
-/** Each set by name. An empty or a large one has its text here, and any other must be saved. */
-export async function surveyIpsets(scope: Scope): Promise<Map<string, string | undefined>> {
+/** Each set by name. An empty or a large one has its text here, one past the limit has an error, and any other must be saved. */
+export async function surveyIpsets(scope: Scope): Promise<Map<string, string | Error | undefined>> {
   const heads = (await runIn(scope, 'ipset', ['list', '-terse'])).stdout.toString().split(/^(?=Name: )/m);
   return new Map(
-    heads.filter(Boolean).map((head) => {
+    heads.filter(Boolean).map((head): [string, string | Error | undefined] => {
       const field = (label: string): string | undefined => new RegExp(`^${label}: (.*)`, 'm').exec(head)?.[1];
       const [name, type = '', count] = [field('Name'), field('Type'), Number(field('Number of entries'))];
       if (name === undefined) throw new Error('ipset printed something other than a list of sets');
       const creation = `create ${name} ${type} ${field('Header') ?? ''}\n`;
-      const isLarge = count > MANY_ENTRIES && TESTABLE.test(type);
-      return [name, isLarge ? creation + LARGE_IPSET : count === 0 ? creation : undefined];
+      if (count > MANY_ENTRIES && TESTABLE.test(type)) return [name, creation + LARGE_IPSET];
+      if (count > MAX_LISTED_ENTRIES && type.startsWith('hash:')) return [name, tooLargeToList(`the ipset ${name}`)];
+      return [name, count === 0 ? creation : undefined];
     }),
   );
 }

@@ -34,3 +34,11 @@ export interface BaseChainObject {
 
 /** The line that stands for the entries of an ipset that has too many to list. */
 export const LARGE_IPSET = '# large\n';
+
+/** A set that cannot be asked for one entry must be listed. With more entries than this, it would not fit in memory. */
+export const MAX_LISTED_ENTRIES = 50_000;
+
+export const tooLargeToList = (set: string): Error =>
+  new Error(
+    `${set} has more than about ${MAX_LISTED_ENTRIES.toLocaleString('en')} entries, which is the limit for one that cannot be asked for a single address`,
+  );

@@ -5,7 +5,7 @@ import ipaddr from 'ipaddr.js';
 import { codeOf } from '../../../errors.ts';
 import { ask, attribute, attributesIn, openNetlink, textOf } from '../netlink.ts';
 import type { Scope } from '../run.ts';
-import type { BaseChainObject, TableName } from './listing.ts';
+import { type BaseChainObject, MAX_LISTED_ENTRIES, type TableName } from './listing.ts';
 
 const families: Partial<Record<string, number>> = { inet: 1, ip: 2, arp: 3, netdev: 5, bridge: 7, ip6: 10 };
 const get = { table: 0xa01, chain: 0xa04, rule: 0xa07, set: 0xa0a, element: 0xa0d, generation: 0xa10 };
@@ -15,6 +15,9 @@ const addressTypes = [7, 8];
 
 /** A set whose elements take the kernel more than this to send, about 5,000 addresses, is asked and never listed. */
 const LARGE_SET_BYTES = 100_000;
+
+/** About what the kernel sends for one element of a map. */
+const ELEMENT_BYTES = 32;
 
 /** The attributes of each answer, as bytes. Closing the socket early ends a dump. */
 async function* answers(
@@ -85,20 +88,28 @@ export async function baseChainsOf(scope: Scope, family: string): Promise<BaseCh
   return [...found.values()];
 }
 
-/** The table's large sets of plain addresses or ranges, such as a list of blocked countries. */
-export async function largeSetsOf(scope: Scope, { family, table }: TableName): Promise<string[]> {
-  const named: string[] = [];
+export interface LargeSets {
+  /** Of plain addresses or ranges, such as a list of blocked countries. */
+  asked: string[];
+  /** Maps and other sets that are past the limit. */
+  refused: string[];
+}
+
+export async function largeSetsOf(scope: Scope, { family, table }: TableName): Promise<LargeSets> {
+  const named = new Map<string, boolean>();
   for await (const answer of answers(scope, 'all', get.set, family, attribute(1, table))) {
     const set = attributesIn(answer);
     const [flags = 0, keyType = 0] = [3, 4].map((it) => set.get(it)?.readUInt32BE());
-    if ((flags & (ANONYMOUS | MAP)) === 0 && addressTypes.includes(keyType)) named.push(textOf(set.get(2)) ?? '');
+    if ((flags & ANONYMOUS) === 0)
+      named.set(textOf(set.get(2)) ?? '', (flags & MAP) === 0 && addressTypes.includes(keyType));
   }
-  const large: string[] = [];
-  for (const name of named) {
+  const large: LargeSets = { asked: [], refused: [] };
+  for (const [name, canBeAsked] of named) {
+    const most = canBeAsked ? LARGE_SET_BYTES : MAX_LISTED_ENTRIES * ELEMENT_BYTES;
     let bytes = 0;
     for await (const { length } of answers(scope, 'all', get.element, family, attribute(1, table), attribute(2, name)))
-      if ((bytes += length) > LARGE_SET_BYTES) break;
-    if (bytes > LARGE_SET_BYTES) large.push(name);
+      if ((bytes += length) > most) break;
+    if (bytes > most) large[canBeAsked ? 'asked' : 'refused'].push(name);
   }
   return large;
 }

@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { ToolError } from '../../io/tool.ts';
 import { type Keeper, keepNothing } from '../../io/unchanged.ts';
 import { runIn, type Scope } from '../run.ts';
-import type { BaseChainObject, TableName } from './listing.ts';
+import { type BaseChainObject, type TableName, tooLargeToList } from './listing.ts';
 import { baseChainsOf, fingerprintsOf, largeSetsOf } from './nf-tables.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });
@@ -129,7 +129,10 @@ export class Nft {
 
   async #largeSets(table: TableName): Promise<string[]> {
     if (this.#whole || table.table === 'kube-proxy') return [];
-    return largeSetsOf(this.#scope, table).catch(() => []);
+    const large = await largeSetsOf(this.#scope, table).catch(() => undefined);
+    const [refused] = large?.refused ?? [];
+    if (refused !== undefined) throw tooLargeToList(`the set ${refused} of the nftables table ${table.table}`);
+    return large?.asked ?? [];
   }
 
   /** A terse listing has no set's elements. This marks a large set as such, and lists any other. */

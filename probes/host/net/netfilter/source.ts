@@ -48,11 +48,13 @@ export function netfilterSource(): (cycle: Cycle) => NetfilterSource {
     let firewall = new Firewall(cycle, memory);
     let ipsets: Promise<Map<string, string>> | undefined;
     const allIpsets = (): Promise<Map<string, string>> => (ipsets ??= saveIpsets(cycle));
-    let survey: Promise<Map<string, string | undefined>> | undefined;
+    let survey: ReturnType<typeof surveyIpsets> | undefined;
     async function ipset(name: string): Promise<string | undefined> {
       const known = await (options.whole ? allIpsets() : (survey ??= surveyIpsets(cycle)));
       if (!known.has(name)) return undefined;
-      return known.get(name) ?? (await limit(saveIpsets, cycle, name)).get(name);
+      const text = known.get(name);
+      if (text instanceof Error) throw text;
+      return text ?? (await limit(saveIpsets, cycle, name)).get(name);
     }
     return {
       firewallTables: (family) => firewall.tables(family),
