@@ -208,3 +208,13 @@ t.test('the guard that stands before every dial refuses metadata addresses', asy
     t.throws(() => refuseMetadata(address), { name: 'Absent' });
   for (const address of ['169.254.20.10', '10.96.0.10', 'api.example']) t.doesNotThrow(() => refuseMetadata(address));
 });
+
+t.test('a Service that was deleted is not remembered', async (t) => {
+  const items = [{ ...named('passing'), spec: { clusterIPs: ['10.96.1.2'], ports: [{ port: 80 }] } }];
+  const { host } = await apiServer(t, () => [200, { items, metadata: {} }]);
+  const step = steppedClock(t);
+  t.match(await host.apiServiceAt('10.96.1.2'), { name: 'passing' });
+  items.pop();
+  step(5);
+  t.equal(await host.apiServiceAt('10.96.1.2'), undefined);
+});

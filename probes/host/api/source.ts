@@ -17,6 +17,7 @@ import {
 
 const PAGE_SIZE = 250;
 const MAX_PAGES = 20;
+const FOUND_SERVICE_SECONDS = 3;
 const SERVICE_SECONDS = 300;
 const NODE_PAGE_SECONDS = 3600;
 // The API server has no cache for events, and an outage makes every node ask at once.
@@ -46,7 +47,10 @@ export interface ApiSource {
   apiNodePage(nodeName: string): Promise<NodePage>;
   /** Up to two minutes old: the kubelet's events on sandboxes that it could not create for a pod of this name. */
   apiSandboxFailures(namespace: string, pod: string): Promise<ApiEvent[]>;
-  /** Up to five minutes old: the Service that has this ClusterIP. Before Kubernetes 1.31 the server refuses the question. */
+  /**
+   * The Service that has this ClusterIP. It is a few seconds old, and the answer that there is none up to five minutes.
+   * Before Kubernetes 1.31 the server refuses the question.
+   */
   apiServiceAt(address: string): Promise<ApiService | undefined>;
 }
 
@@ -89,7 +93,8 @@ export function apiSource(client: ApiClient): (cycle: Cycle) => ApiSource {
   const endpoints = kept<ApiEndpointSlice[]>(SERVICE_SECONDS);
   const nodePage = kept<NodePage>(NODE_PAGE_SECONDS);
   const sandboxFailures = kept<ApiEvent[]>((events) => EVENT_SECONDS[events.length > 0 ? 'found' : 'none']);
-  const serviceAt = kept<ApiService | undefined>(SERVICE_SECONDS);
+  // A Service that has been deleted must not look like one whose rules are missing.
+  const serviceAt = kept<ApiService | undefined>((service) => (service ? FOUND_SERVICE_SECONDS : SERVICE_SECONDS));
   let cursor = '';
 
   return ({ signal }) => {

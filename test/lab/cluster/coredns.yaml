@@ -52,6 +52,8 @@ spec:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: DoNotSchedule
+          # Without this, a rolling update may leave both pods on one node.
+          matchLabelKeys: [pod-template-hash]
           labelSelector: { matchLabels: { k8s-app: kube-dns } }
       containers:
         - name: coredns
