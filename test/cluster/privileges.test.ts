@@ -193,7 +193,8 @@ t.test('privileges', { skip: needsImage() || needsKubernetesTools('helm'), timeo
   await scenario('after helm uninstall, nodenet removes the conditions', async (t) => {
     await install('privileged=true');
     await Promise.all(nodes.map((node) => agents.conditionWith(node, { status: 'False' })));
-    await helm('uninstall', 'nodenet', '--wait', '--cascade=foreground');
+    // On a busy machine, helm's own --wait sometimes gives up after a few seconds.
+    await helm('uninstall', 'nodenet', '--cascade=foreground');
     await noAgents();
     await controlPlane.exec([...nodenetCommand, 'cluster', '--remove-conditions']);
     t.same(await conditions(), []);

@@ -23,11 +23,14 @@ async function discoveryToken({ kubectl }) {
   return kubectl(['create', 'token', 'prometheus']);
 }
 
-/** It scrapes every second, and its alerts fire at once: the rules' own tests cover how long each one waits. */
+/** It scrapes every second, and its alerts fire and end at once: the rules' own tests cover how long each one waits. */
 export async function startPrometheus(cluster) {
   const { controlPlane } = cluster;
   const rules = shipped('chart/files/alerts.yaml');
-  for (const rule of rules.groups.flatMap((group) => group.rules)) delete rule.for;
+  for (const rule of rules.groups.flatMap((group) => group.rules)) {
+    delete rule.for;
+    rule.expr = rule.expr.replaceAll(/(nodenet_probe_\w+\{.*?\})\[10m\]/g, '$1[10s]');
+  }
   writeTree(`${controlPlane.root}/run`, {
     'prometheus/rules.yaml': stringify(rules),
     'prometheus/config.yaml': stringify({
