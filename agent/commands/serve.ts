@@ -59,7 +59,7 @@ export async function serve(options: Options): Promise<number> {
       if (report.notice === undefined) publisher?.note(changes);
       toPublish = premature || report.notice !== undefined ? undefined : report;
     },
-    isShown: (check, subject) => !!board.report?.findings.some((it) => it.check === check && it.subject === subject),
+    shown: (check) => board.report?.findings.filter((it) => it.check === check).map((it) => it.subject) ?? [],
     wantCycle() {
       if (earlyCycles.secondsUntil(1) > 0) return;
       earlyCycles.spend(1);

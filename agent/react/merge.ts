@@ -21,12 +21,22 @@ export function hasNewDoubt(now: CheckResult[], before: CheckResult[]): boolean 
 /**
  * A pass between cycles knows less than a cycle does, so its results alone would add or drop findings for that reason.
  * Only what differs between two such passes is applied to the cycle's results: `then`, on the node as the cycle saw it,
- * and `now`.
+ * and `now`. `shown` gives the subjects of a check's open findings.
  */
-export function merge(cycle: CheckResult[], then: CheckResult[], now: CheckResult[]): CheckResult[] {
+export function merge(
+  cycle: CheckResult[],
+  then: CheckResult[],
+  now: CheckResult[],
+  shown: (check: string) => string[],
+): CheckResult[] {
   return cycle.map((full) => {
     const [before, after] = [resultOf(then, full.id), resultOf(now, full.id)];
-    if (!before || !after || after.blind || agree([after], [before])) return full;
+    if (!before || !after) return full;
+    if (after.blind || agree([after], [before])) {
+      // A pass that could not look must not clear what an earlier pass found after the cycle.
+      const isNewer = shown(full.id).some((subject) => !full.problems.some((it) => it.subject === subject));
+      return isNewer && after.undecided !== undefined ? { ...after, problems: full.problems } : full;
+    }
     const [was, is] = [keysOf(before), keysOf(after)];
     const added = after.problems.filter((problem) => !was.has(keyOf(problem)));
     const gone = before.problems.filter((problem) => !is.has(keyOf(problem)));

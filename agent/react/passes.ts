@@ -33,7 +33,8 @@ export interface Audience {
   /** Returns whether the history gained an entry. */
   read(reading: Reading): boolean;
   show(look: Look): void;
-  isShown(check: string, subject: string): boolean;
+  /** The subjects of a check's open findings. */
+  shown(check: string): string[];
   /** The findings have changed, or are in doubt, so probes and the API server have something to add. */
   wantCycle(): void;
 }
@@ -80,8 +81,11 @@ export class Passes {
     const cycle: Cycle = { observation, gauges: readings, settings, seconds: elapsed(), answers };
     await this.#inTurn(async () => {
       if (this.#stop.aborted) return;
+      const isNews = this.#last !== undefined && !agree(observation.results, this.#results);
       this.#last = cycle;
       this.#audience.read(reading);
+      // A check may have seen a change that came after the reading, and the history must have that change first.
+      if (isNews && !observation.results.some(({ blind }) => blind)) this.#audience.read(await this.#readAgain(cycle));
       if (this.#newsAt > start) await this.#pass(cycle, { always: true });
       else this.#show(cycle);
       if (this.#missed) await this.#pass(cycle, {});
@@ -109,7 +113,7 @@ export class Passes {
     if (this.#stop.aborted) return 'nothing';
 
     const changed = this.#audience.read(reading);
-    const merged = merge(full, then, now.results);
+    const merged = merge(full, then, now.results, (check) => this.#audience.shown(check));
     const isNews = !agree(merged, this.#results);
     if (isNews || (urgent && changed && hasNewDoubt(now.results, then))) this.#audience.wantCycle();
     if (!isNews && !always) return changed ? 'changes' : 'nothing';
@@ -117,8 +121,8 @@ export class Passes {
     // What only the cycle saw has not been seen again, so this must not be what confirms it.
     const results = merged.map((result) => {
       const seen = now.results.find(({ id }) => id === result.id)?.problems.map(({ subject }) => subject) ?? [];
-      const stands = (subject: string): boolean => seen.includes(subject) || this.#audience.isShown(result.id, subject);
-      return { ...result, problems: result.problems.filter(({ subject }) => stands(subject)) };
+      const standing = [...seen, ...this.#audience.shown(result.id)];
+      return { ...result, problems: result.problems.filter(({ subject }) => standing.includes(subject)) };
     });
     this.#show({ ...cycle, observation: { ...now, results } });
     this.#results = merged;
@@ -129,6 +133,11 @@ export class Passes {
   #show(look: Look): void {
     this.#results = look.observation.results;
     this.#audience.show(look);
+  }
+
+  #readAgain({ answers }: Cycle): Promise<Reading> {
+    const [start, machine] = [performance.now(), betweenCycles(this.#context.machine, answers)];
+    return withFacts({ ...this.#context, machine }, this.#apart(), (facts) => readFollowed(facts, start));
   }
 
   #quietly({ answers }: Cycle): Promise<CheckResult[]> {

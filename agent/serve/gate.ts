@@ -19,7 +19,7 @@ const ANSWER_MS = 15_000;
 /** Sending is charged like CPU time, which bounds what can pile up for clients that do not read. */
 const BYTES_PER_MS = 20_000;
 /** The kubelet's probes come over loopback. Their connection and their request each wait no longer than this. */
-const PROBE_PATIENCE_MS = 250;
+const PROBE_PATIENCE_MS = 150;
 
 interface Connection {
   socket: Socket;

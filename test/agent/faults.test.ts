@@ -9,7 +9,7 @@ import { eventually, namespace, needsRoot } from '../lab/namespace.ts';
 import { iptablesServices } from '../lab/node-services.ts';
 import { stageNode } from '../lab/node.ts';
 
-const options = { skip: needsRoot('iptables', 'nft', 'curl'), timeout: 600_000 };
+const options = () => ({ skip: needsRoot('iptables', 'nft', 'curl'), timeout: 600_000 });
 t.setTimeout(1_200_000);
 t.jobs = 2;
 
@@ -98,7 +98,7 @@ async function sickNode(t, staging) {
 
 const firewall = (because) => ({ errs: 'firewall.blocked-flow', because, spares: 'dns.loopback-resolver' });
 
-t.test('tools', options, async (t) => {
+t.test('tools', options(), async (t) => {
   const { survives, shim, node, meanwhile, folder } = await sickNode(t);
   const readers = ['iptables-nft', 'iptables-nft-save', 'nft'];
   await survives('one hangs', firewall(/did not finish in/), shim(readers, 'exec sleep 60'));
@@ -116,7 +116,7 @@ t.test('tools', options, async (t) => {
   t.equal(await node.sh('pgrep -c "^(yes)$" || true'), '0', 'no child is left behind');
 });
 
-t.test('a tool hangs while a fault is open', options, async (t) => {
+t.test('a tool hangs while a fault is open', options(), async (t) => {
   const { shim, node, get, reportWhere, healthy, log } = await sickNode(t);
   const isRule = ({ check }) => check === 'firewall.blocked-flow';
   const undo = await rejectForwarding(node);
@@ -135,7 +135,7 @@ t.test('a tool hangs while a fault is open', options, async (t) => {
   await t.resolves(eventually('the log to say so', cleared));
 });
 
-t.test('a tool hangs from the very start', options, async (t) => {
+t.test('a tool hangs from the very start', options(), async (t) => {
   const node = await namespace(t);
   const folder = scratch(t);
   writeFileSync(`${folder}/ip`, `#!/bin/sh\ntouch ${folder}/hung; exec sleep 600\n`, { mode: 0o755 });
@@ -145,7 +145,7 @@ t.test('a tool hangs from the very start', options, async (t) => {
   t.same([status, typeof host.virtual], ['unknown', 'boolean']);
 });
 
-t.test('descriptors run out', options, async (t) => {
+t.test('descriptors run out', options(), async (t) => {
   const { node, log, healthy, alarms } = await sickNode(t);
   const pid = await node.sh("pgrep -f '[m]ain.[jt]s serve'");
   const limit = (count) => node.sh(`prlimit --pid ${pid} --nofile=${count}:`);
@@ -161,7 +161,7 @@ t.test('descriptors run out', options, async (t) => {
   t.notOk(log.find(({ msg }) => msg === 'the cycle failed'));
 });
 
-t.test('files and servers', options, async (t) => {
+t.test('files and servers', options(), async (t) => {
   const { survives, meanwhile, node, root } = await sickNode(t);
   const file = `${root}/etc/resolv.conf`;
   const resolver = (because) => ({ errs: 'dns.loopback-resolver', because, spares: 'firewall.blocked-flow' });
@@ -197,7 +197,7 @@ t.test('files and servers', options, async (t) => {
 });
 
 for (const proxy of ['iptables-nft', 'iptables-legacy']) {
-  t.test(`a restless node with ${proxy}`, options, async (t) => {
+  t.test(`a restless node with ${proxy}`, options(), async (t) => {
     const { meanwhile, cycles, alarms, healthy, node, root, folder, services, ip, log } = await sickNode(t, { proxy });
     // Each sync renames every endpoint's chain, as kube-proxy does when endpoints change.
     const rules = iptablesServices(services, ip.clusterCidr);
@@ -220,7 +220,7 @@ for (const proxy of ['iptables-nft', 'iptables-legacy']) {
   });
 }
 
-t.test('the clock jumps, and the disk is read-only', options, async (t) => {
+t.test('the clock jumps, and the disk is read-only', options(), async (t) => {
   const { shift, cycles, get, node, root, alarms } = await sickNode(t);
   await node.sh(`mount --bind -o ro ${root} ${root}; mount -o remount,bind,ro /`);
   for (const hours of [6, 1, 0]) {

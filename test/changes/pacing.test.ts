@@ -43,7 +43,21 @@ t.test("a pass changes a cycle's results only by what the change did", async (t)
     [results(overruled), results(overruled), results(rule), [rule]],
     [results(rule), results(rule), [{ id: 'a.x', problems: [], blind: true }], [rule]],
   ])
-    t.same(merge(cycle, then, now)[0].problems, expected);
+    t.same(merge(cycle, then, now, () => [])[0].problems, expected);
+});
+
+t.test('a pass that cannot look does not clear what an earlier pass found', async (t) => {
+  const healthy = [{ id: 'a.x', problems: [] }];
+  const blind = [{ id: 'a.x', problems: [], undecided: 'a tool hangs', blind: true }];
+  t.same(
+    merge(healthy, healthy, blind, () => ['rule']),
+    blind,
+  );
+  t.same(
+    merge(healthy, healthy, blind, () => []),
+    healthy,
+    'with nothing open, the cycle stands',
+  );
 });
 
 t.test('the history is bounded, and says from when it knows', async (t) => {
