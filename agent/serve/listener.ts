@@ -8,8 +8,13 @@ import type { Endpoint } from '../flags.ts';
 import type { KeyPair } from './credentials.ts';
 import type { Gate } from './gate.ts';
 
-const limits = { headersTimeout: 5000, requestTimeout: 5000, connectionsCheckingInterval: 1000 };
 const IDLE_MS = 15_000;
+const limits = {
+  headersTimeout: 5000,
+  requestTimeout: 5000,
+  keepAliveTimeout: IDLE_MS,
+  connectionsCheckingInterval: 1000,
+};
 /** The CPU time of a TLS handshake, roughly. */
 const HANDSHAKE_MS = 2;
 
