@@ -1,5 +1,5 @@
 // What can be wrong between a pod and its node. `why` and the check of each cycle both use these.
-import { contains, familyOf, prefixOf } from '../address.ts';
+import { addressOf, contains, familyOf, prefixOf } from '../address.ts';
 import type { Remedy } from '../finding.ts';
 import type { Link } from '../host/net/links.ts';
 import { addressPlan } from '../node/cni/address-plan.ts';
@@ -50,28 +50,44 @@ async function lostBridge({ facts, pods }: Site, name: string, mtu: number): Pro
   };
 }
 
-function bridgeDown({ network }: Site, { name }: Link): Fault {
+/** A link loses its IPv6 addresses when it goes down, and one of them may be the pod's gateway. */
+async function gatewayBack(node: Site, pod: Pod, device: string): Promise<string[]> {
+  const address = pod.addresses.find((it) => familyOf(it) === 'ipv6');
+  if (address === undefined) return [];
+  const { inside, link } = await node.open(pod);
+  const own = link?.addresses.find(({ cidr }) => addressOf(cidr) === address)?.cidr;
+  const routes = (await inside?.model.routes('ipv6')) ?? [];
+  const gateway = routes.find(({ dst }) => prefixOf(dst) === 0)?.hops[0]?.gateway;
+  if (own === undefined || gateway === undefined || contains('fe80::/10', gateway)) return [];
+  const prefix = pod.veth?.master === undefined ? 128 : prefixOf(own);
+  return [sh`ip address replace ${`${gateway}/${prefix}`} dev ${device} nodad`];
+}
+
+async function bridgeDown(node: Site, pod: Pod, { name }: Link): Promise<Fault> {
   return {
     ...{ kind: 'link', check: 'pod.cut-off', subject: name },
     summary: `The pods are cut off, because their bridge ${name} is down`,
     evidence: [{ source: name, text: 'the link is down' }],
     // The kernel drops the bridge's route too, and that finding gives the same command.
-    explainedBy: network?.subnets.map((subnet) => ({ check: 'route.blocked-flow', subject: `route to ${subnet}` })),
+    explainedBy: node.network?.subnets.map((subnet) => ({
+      check: 'route.blocked-flow',
+      subject: `route to ${subnet}`,
+    })),
     remedy: {
       text: 'Set it up. If a network manager took it down, have it leave the pod network alone.',
-      commands: [sh`ip link set ${name} up`],
+      commands: [sh`ip link set ${name} up`, ...(await gatewayBack(node, pod, name))],
       undo: [sh`ip link set ${name} down`],
     },
   };
 }
 
-function vethDown({ network }: Site, pod: Pod, { name, master }: Link): Fault {
+async function vethDown(node: Site, pod: Pod, { name, master }: Link): Promise<Fault> {
   // The kernel drops a link's routes when it goes down.
-  const isRouted = master === undefined && network?.dataplane === 'netfilter';
+  const isRouted = master === undefined && node.network?.dataplane === 'netfilter';
   const routes = isRouted ? pod.addresses.map((address) => sh`ip route replace ${address} dev ${name}`) : [];
   return cutOff(pod, 'link', `its veth ${name} is down`, 'the link is down', {
     text: 'Set the link up. If a network manager took it down, have it leave the pod network alone.',
-    commands: [sh`ip link set ${name} up`, ...routes],
+    commands: [sh`ip link set ${name} up`, ...(isRouted ? await gatewayBack(node, pod, name) : []), ...routes],
     undo: [sh`ip link set ${name} down`],
   });
 }
@@ -107,7 +123,7 @@ export async function linkFault(node: Site, pod: Pod): Promise<Fault | undefined
       undo: [sh`ip link set ${veth.name} ${back}`],
     });
   }
-  if (bridge?.bridge && !bridge.up) return bridgeDown(node, bridge);
+  if (bridge?.bridge && !bridge.up) return bridgeDown(node, pod, bridge);
   if (!veth.up) return vethDown(node, pod, veth);
   if (!veth.carrier)
     return cutOff(pod, 'link', `the pod's own end of ${veth.name} is down`, 'the link has no carrier', {

@@ -2,6 +2,7 @@
 import { familyOf } from '../address.ts';
 import { isSentRound, keepsFarSource } from '../flows/causes.ts';
 import { listedPods } from '../node/pods/local.ts';
+import { serviceRules } from '../node/services/rules.ts';
 import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { routeText } from '../packet/route/text.ts';
@@ -78,14 +79,27 @@ async function wayBackFault(way: Way, node: NamedSite, { decidedBy, sent }: Bran
   return strayFromPeer(way, node, { packet: back, route });
 }
 
+/** An IPv6 pod that has lost its address may still reach its own node, and a Service's pod on its own bridge. */
+async function isNextDoor(way: Way, node: NamedSite, pod: Pod, { verdict, packet }: Branch): Promise<boolean> {
+  if (verdict !== 'accept' || familyOf(packet.dst) !== 'ipv6') return false;
+  if (holderOf([node], packet.dst)) return true;
+  if (pod.bridge === undefined || !isUntranslated(way, packet)) return false;
+  const ports = (await (await node.facts.ifKnown(serviceRules))?.at(packet.dst)) ?? [];
+  const endpoints = (await Promise.all(ports.map((it) => it.endpoints()))).flat();
+  return endpoints.some(({ address }) => node.podAt(address) && !pod.addresses.includes(address));
+}
+
 async function leavePod(way: Way, stop: Stop & { pod: Pod }, branch: Branch): Promise<Passage> {
   const { node, pod } = stop;
   const { packet, verdict, decidedBy } = branch;
   const isRouted = verdict === 'accept' || decidedBy.kind === 'route';
   const detached = isRouted ? await detachment(way, node, pod, packet.dst) : undefined;
-  // An IPv6 pod that has lost its address may still reach its own node.
-  const isNextDoor = verdict === 'accept' && familyOf(packet.dst) === 'ipv6' && holderOf([node], packet.dst);
-  if (detached && 'fault' in detached && detached.fault.kind === 'address' && isNextDoor)
+  if (
+    detached &&
+    'fault' in detached &&
+    detached.fault.kind === 'address' &&
+    (await isNextDoor(way, node, pod, branch))
+  )
     return { way: unseeing(way, `whether a link-local address will do. ${detached.fault.summary}`), beyond: 'lost' };
   if (detached) return detached;
   if (verdict !== 'accept') return { way, fault: verdictFault(way, stop, branch), at: stop };

@@ -53,7 +53,7 @@ export function routeFault(
 function flowOf({ sent, packet }: Branch, tunnel: string | undefined, node: NamedSite): Flow {
   const end = (address: string): Flow['from'] => ({ name: address, address, observed: true });
   const isOwn = node.space.links.some((link) => holds(link, sent.dst));
-  const port = node.podAt(sent.dst)?.veth;
+  const port = node.podAt(packet.dst)?.veth;
   return {
     kind: tunnel === undefined ? 'own' : 'tunnel',
     from: { ...end(sent.src), device: sent.in, bridgePort: sent.inPort },
@@ -118,7 +118,7 @@ function ruleFault(way: Way, stop: Stop, branch: Branch, tunnel: string | undefi
   };
 }
 
-function sysctlFault(stop: Stop, decider: Decider & { kind: 'sysctl' }): Fault {
+export function sysctlFault(stop: Stop, decider: Decider & { kind: 'sysctl' }): Fault {
   const { path, value, needed, why } = decider;
   const { node, pod } = stop;
   const name = sysctlName(path);

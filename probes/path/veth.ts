@@ -8,6 +8,7 @@ import { sh } from '../shell.ts';
 import { addressFault, cutOff, hairpinFault, linkFault, RECREATE } from './attachment.ts';
 import { fixedNeighbour, staleNeighbour } from './neighbours.ts';
 import { holds, linkNamed, type Pod, podLabel, type Site } from './space.ts';
+import { sysctlFault } from './verdicts.ts';
 import {
   carried,
   type Fault,
@@ -43,6 +44,16 @@ async function answersFor({ space }: Site, link: Link, address: string): Promise
   if ((await Promise.all(switches)).every((value) => value === '0')) return false;
   const { type, device } = await routeTo(space.model, { dst: address, in: link.name });
   return type === 'unicast' && device !== link.name;
+}
+
+/** The kernel answers for an address that it does not have only on a link from which it forwards. */
+async function mutedProxyArp(node: NamedSite, { name }: Link, gateway: string): Promise<Fault | undefined> {
+  const [own, all] = [`net/ipv4/conf/${name}/forwarding`, 'net/ipv4/ip_forward'];
+  const { model, links } = node.space;
+  if (links.some((it) => holds(it, gateway)) || (await model.sysctl(own)) !== '0') return undefined;
+  const path = (await model.sysctl(all)) === '0' ? all : own;
+  const why = `packets that arrive on ${name} are not forwarded`;
+  return sysctlFault(stopOf(node), { kind: 'sysctl', path, value: '0', needed: '1', why });
 }
 
 async function silentGateway({ space }: Site, pod: Pod, link: Link, gateway: string): Promise<Fault> {
@@ -91,6 +102,16 @@ export async function outOfPod(way: Way, stop: Stop & { pod: Pod }, veth: Link, 
       return { way, fault: await silentGateway(node, pod, bridge ?? veth, next), at: stop };
     return { way: unseeing(way, `the gateway ${next} of pod ${podLabel(pod)}, which is not the node`), beyond: 'lost' };
   }
+  const asked = isForNode && !fixed ? (bridge ?? veth) : undefined;
+  const muted = asked && (await mutedProxyArp(node, asked, next));
+  if (muted) return { way, fault: muted, at: { node } };
+  // In IPv6 the node answers a pod that asks for its gateway by way of its own neighbour entry for that pod.
+  const misheard =
+    asked &&
+    pod.link &&
+    familyOf(next) === 'ipv6' &&
+    (await staleNeighbour(stopOf(node), asked.name, packet.src, [pod.link]));
+  if (misheard) return { way, fault: misheard, at: { node } };
   return {
     way: narrowed(way, { kind: 'wire', mtu: veth.mtu, link: veth.name, at: { node } }),
     into: stopOf(node),

@@ -29,6 +29,8 @@ import {
 const MAX_HOPS = 24;
 /** Each endpoint of a Service costs a reading of its pod. */
 const MAX_BRANCHES = 24;
+/** What a server that cannot be seen is taken to accept. */
+const USUAL_MTU = 1500;
 
 /** How one way ends. With no fault, it is `clear` unless it could not be followed to its end. */
 export interface Ending {
@@ -77,17 +79,20 @@ function finish(way: Way, stop: Stop, { packet, fate }: Branch): Ending {
     return { way: unseeing(way, `the reply's way from ${placeName(stop)}`), clear: true };
   if (!answers(packet, first.branch.sent) || (isSeen && stop.space !== first.stop.space))
     return way.blind ? { way, clear: true } : strayReply(way, stop, packet);
-  if (packet.protocol !== 'tcp' || way.blind) return { way, clear: true };
+  if (packet.protocol !== 'tcp') return { way, clear: true };
   const ends = [
     first.branch.route?.mtu ??
       linkNamed(first.stop.space, isSeen ? first.branch.packet.out : first.branch.sent.in)?.mtu,
-    linkNamed(last.stop.space, last.branch.sent.in)?.mtu,
+    way.blind ? USUAL_MTU : linkNamed(last.stop.space, last.branch.sent.in)?.mtu,
   ];
   const lost = tooLarge(
     way,
     ends.map((mtu) => mtu ?? Infinity),
   );
-  if (!lost) return { way, clear: true };
+  // With a part of the way unseen, only the caller's own link is sure to meet its full-size packets.
+  const isOwnLink =
+    first.stop.pod !== undefined && lost?.direction === 'request' && lost.link === first.stop.pod.vethName;
+  if (!lost || (way.blind && !(isOwnLink && lost.fault))) return { way, clear: true };
   if (lost.fault) return { way: { ...way, direction: lost.direction }, fault: lost.fault, at: lost.at };
   const narrow = `${lost.link} of ${placeName(lost.at)} takes packets of ${lost.mtu} bytes at most`;
   return { way: unseeing(way, `whether the ICMP error arrives that tells the sender that ${narrow}`), clear: true };

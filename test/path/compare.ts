@@ -115,6 +115,13 @@ export async function trial(spaces, seed, name, count, tally) {
   );
   ends.forEach((end) => end());
 
+  // A caller that an earlier connection has taught a smaller MTU gets past a narrow link, so it must forget that.
+  for (const [index, connection] of connections.entries()) {
+    if (!isAnswered(real[index]) || !answers[index].causes.some(({ kind }) => kind === 'mtu')) continue;
+    await connection.space.sh('ip route flush cache; ip -6 route flush cache');
+    real[index] = await dial(connection, SHORT_WAIT);
+  }
+
   const note = (list, index, more) => {
     const [{ from, to, protocol }, { verdict, causes, unseen }] = [connections[index], answers[index]];
     const said = [verdict, ...causes.map(({ kind, place, summary }) => `${kind}, ${place}: ${summary}`), ...unseen];

@@ -12,11 +12,24 @@ const timeout = Number(rounds) * 900_000;
 t.setTimeout(timeout);
 const options = { skip: needsRoot('iptables-legacy', 'iptables-nft', 'nft'), timeout };
 
+/** Layouts that the usual seed does not draw, and what each holds. */
+const rare = [
+  ['harbour 0', 'a DROP policy'], // IPv6 on one bridge, where a remedy must let neighbour discovery pass.
+  ['harbour 1', 'a rule in a bridge table'], // A pod calls itself through a Service.
+  ['harbour 1', 'a veth that is down'], // The link takes an IPv6 gateway with it.
+  ['harbour 3', 'a bridge that is down'], // So does this one.
+  ['harbour 1', 'a wrong neighbour on the node'], // An IPv6 pod does not hear its gateway's answer.
+  ['harbour 1', 'no address'], // A link-local address reaches a Service's pod on the same bridge.
+  ['harbour 2', 'no forwarding'], // Proxy ARP stops too.
+  ['harbour 2', 'a small veth'], // The server is outside the cluster.
+];
+
 await t.test('the path agrees with real connections through random layouts and faults', options, async (t) => {
   const names = [undefined, ...Object.keys(faults)].filter((name) => new RegExp(only).test(name));
   const trials = Array.from({ length: Number(rounds) }, (_, round) =>
     names.map((name) => [`${seed} ${round} ${name}`, name]),
   ).flat();
+  if (seed === 'ci' && !only) trials.push(...rare.map(([round, name]) => [`${round} ${name}`, name]));
   // Each surprise is printed as it comes, so that a long run can be watched.
   const tally = newTally((list, item) => t.comment(list, JSON.stringify(item)));
   // While one layout waits for its timeouts, the other has the CPU.

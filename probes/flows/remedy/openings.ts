@@ -1,4 +1,4 @@
-import { contains } from '../../address.ts';
+import { contains, familyOf } from '../../address.ts';
 import { type Acceptance, portsOf } from '../../packet/edit.ts';
 import type { Failure, Flow, FlowKind } from '../flow.ts';
 import type { Surroundings } from '../surroundings.ts';
@@ -37,9 +37,18 @@ function outsideAccept({ flow, leg, cause, lost }: Failure, widen: (address: str
   return { dst: hook === 'input' ? undefined : dst, protocol, ...(wholeRange ? NODE_PORTS : { dport }) };
 }
 
+/** Pods on one bridge find each other with ICMPv6, which br_netfilter shows to the same rules as their other packets. */
+function discoveryAccepts(around: Surroundings, { cause, lost }: Failure): Accept[] {
+  const isBridged = lost.base?.hook === 'forward' && lost.steps.some(({ stage }) => stage === 'bridge');
+  const pods = around.podRangeOf(lost.packet.src);
+  if (!isBridged || pods === undefined || familyOf(pods) !== 'ipv6' || cause.rule?.selector.protocol !== undefined)
+    return [];
+  return [pods, 'fe80::/10'].map((src) => ({ src, protocol: 'ipv6-icmp' }));
+}
+
 /** What must be let through where a packet was stopped, for its flow and all those like it. */
 export function acceptsFor(around: Surroundings, failure: Failure): Accept[] {
-  const accepts = statefulAccepts(around, failure);
+  const accepts = [...statefulAccepts(around, failure), ...discoveryAccepts(around, failure)];
   if (failure.lost.base?.family !== 'bridge') return accepts;
   // A match on conntrack in a bridge table turns on the tracking of every frame, and some kernels refuse it.
   return accepts.map((accept) => ({ ...accept, established: undefined, translated: undefined }));
