@@ -14,6 +14,7 @@ import { subnetEnv } from '../node/cni/subnet-env.ts';
 import { packetModel } from '../node/packet-model.ts';
 import { podNetwork, type RemoteSubnet } from '../node/pods/network.ts';
 import { otherNodes } from '../node/pods/remotes.ts';
+import { tunnelLinks } from '../node/pods/tunnels.ts';
 import { routeTo } from '../packet/route/query.ts';
 import type { Topology } from './flow.ts';
 
@@ -40,6 +41,12 @@ export const peerRouting = defineFact(async (_, facts): Promise<Evidence | undef
   const routed = remotes.find(({ observed }) => observed);
   if (routed) return { source, text: `other nodes' pods have a route of their own here, such as ${routed.subnet}` };
   if (tunnels[0]) return { source, text: `${tunnels[0].link.name} carries pods' packets to other nodes` };
+  // Felix makes this link only for a pool whose routes it writes itself, through the link or beside it.
+  const idle = (await facts.get(tunnelLinks)).find(
+    ({ known }) => known?.kind === 'vxlan' && known.of.includes('calico'),
+  );
+  if (cni === 'calico' && idle)
+    return { source, text: `Calico has ${idle.tunnel.link.name}, so it routes other nodes' pods itself` };
   const backend = (await facts.ifKnown(ownNode))?.annotations['flannel.alpha.coreos.com/backend-type'] ?? 'vxlan';
   const routes =
     cni === 'kindnet' ||

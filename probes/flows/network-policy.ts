@@ -36,6 +36,12 @@ export function isPolicyDecider(decider: Decider): boolean {
   return decider.kind === 'rule' && isPolicyRule(decider.rule);
 }
 
+/** The Calico policies that the packet met, as Felix names their chains: `gnp/NAME`, or a hash where that is too long. */
+export function calicoPoliciesMet({ steps }: Branch): string[] {
+  const chains = steps.flatMap(({ rule }) => rule?.jumps ?? []);
+  return [...new Set(chains.flatMap((chain) => /^(?:filter-)?cali-p[io]-(.+)/.exec(chain)?.[1] ?? []))];
+}
+
 /** A packet that NetworkPolicy stops is stopped on purpose. */
 export function stoppedByPolicy({ verdict, decidedBy, stack }: Branch): boolean {
   return verdict !== 'accept' && (isPolicyDecider(decidedBy) || stack.some(isPolicyRule));

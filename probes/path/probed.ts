@@ -50,14 +50,15 @@ interface Lead {
 }
 
 async function follow(facts: Facts, sent: Probe): Promise<Lead> {
-  const { from, address, port, protocol, traced } = sent;
+  const { from, address, port, protocol, traced, home } = sent;
   const node = await facts.get(here);
   const source: Source =
     from.kind === 'pod'
       ? { kind: 'pod', address: sourceOf(sent) ?? '', name: from.name, netns: from.netns, node: node.name }
       : { kind: 'node', node: node.name };
   const to = { address, port, service: sent.service !== undefined };
-  const { causes, clear, unseen } = await explainConnection([node], { from: source, to, protocol });
+  const pods = home === undefined ? [] : [{ address, node: home }];
+  const { causes, clear, unseen } = await explainConnection([node], { from: source, to, protocol, pods });
   const ofPath = causes.map(({ check, subject, place, summary, evidence }) => ({
     check,
     subject,

@@ -3,7 +3,7 @@ import { addressOf, bitsOf, contains, familyOf, prefixOf } from '../address.ts';
 import type { Evidence, Remedy } from '../finding.ts';
 import { causeOfVerdict } from '../flows/causes.ts';
 import type { Flow } from '../flows/flow.ts';
-import { stoppedByPolicy } from '../flows/network-policy.ts';
+import { calicoPoliciesMet, stoppedByPolicy } from '../flows/network-policy.ts';
 import { remedyFlow } from '../flows/remedy/one-flow.ts';
 import { iptablesMethod } from '../flows/remedy/owners/iptables.ts';
 import { nftMethod } from '../flows/remedy/owners/nftables.ts';
@@ -98,7 +98,9 @@ function ruleFault(way: Way, stop: Stop, branch: Branch, tunnel: string | undefi
   if (!pod && stoppedByPolicy(branch)) {
     const summary = `NetworkPolicy on node ${node.name} stops ${what}`;
     const remedy = { text: 'If this connection is meant to work, allow it in the NetworkPolicy that selects the pod.' };
-    return { ...found, kind: 'network-policy', check: 'path.network-policy', summary, remedy };
+    const met = calicoPoliciesMet(branch).map((name) => ({ source: 'a Calico policy that it met', text: name }));
+    const evidence = [...found.evidence, ...met];
+    return { subject, evidence, kind: 'network-policy', check: 'path.network-policy', summary, remedy };
   }
   const title = kind === 'rule' ? `A ${verdict.toUpperCase()} rule in` : 'The DROP policy of';
   const stops = `${pod ? 'inside' : 'on'} ${placeName(stop)} stops ${what}`;

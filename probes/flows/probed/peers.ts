@@ -150,7 +150,7 @@ export async function probeHost(
 async function probeLandmarks(host: Host, facts: Facts, peer: Peer): Promise<LandmarkProbe[]> {
   const landmarks = [...(await podsOf(host, facts, peer, false)), ...(await gatewayOf(facts, peer))];
   const probes = landmarks.map(async ({ kind, own, address, port }, rank) => {
-    const target = { name: `the ${kind} on ${peer.name}`, address, port, protocol: 'tcp' } as const;
+    const target = { name: `the ${kind} on ${peer.name}`, address, port, protocol: 'tcp', home: peer.name } as const;
     const calls = (await originsFor(facts, address)).map((from, index) => {
       // Loss is measured once, and never by a flood of connections to a DNS server.
       const measures = index === 0 && rank === landmarks.findIndex((it) => it.port === CLOSED_PORT);

@@ -22,6 +22,8 @@ export interface Target extends Pick<End, 'address' | 'service'> {
   name: string;
   port: number;
   protocol: 'tcp' | 'udp';
+  /** The other node in whose pod network it is. Calico's addresses do not tell that once their route is gone. */
+  home?: string;
 }
 
 export interface Try {

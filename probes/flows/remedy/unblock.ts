@@ -78,6 +78,17 @@ function rescope(found: Case): boolean {
   return true;
 }
 
+/** A packet that a Calico policy allows leaves its chain at once, so a later rule of that chain is no second fault. */
+function isEcho({ failures, repair }: Case, index: number, all: Case[]): boolean {
+  const chainOf = (of: Failure[]): string | undefined => of[0]?.cause.rule?.chain;
+  const chain = chainOf(failures);
+  return (
+    repair?.owner.name === 'Calico' &&
+    failures.every(({ waiting }) => waiting) &&
+    all.slice(0, index).some((it) => chainOf(it.failures) === chain)
+  );
+}
+
 /** Finds each cause of the judgements' failures, and for each rule a remedy that harms none of their flows. */
 export async function unblock(ground: Ground, judgements: Judgement[]): Promise<Unblocked> {
   const plans = new Map<string, Plan>();
@@ -88,7 +99,8 @@ export async function unblock(ground: Ground, judgements: Judgement[]): Promise<
     if (cases.map(rescope).includes(true)) continue;
     const unsafe = await harmful(ground, result);
     for (const { plan, repair } of unsafe) plan.skipped = (repair?.attempt ?? plan.skipped) + 1;
-    if (unsafe.length === 0)
-      return { blockages: cases.map(remedied), finally: new Map(result.finally.map((it) => [it.flow, it])) };
+    if (unsafe.length > 0) continue;
+    const blockages = cases.filter((it, index) => !isEcho(it, index, cases)).map(remedied);
+    return { blockages, finally: new Map(result.finally.map((it) => [it.flow, it])) };
   }
 }

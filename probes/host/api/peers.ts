@@ -9,6 +9,7 @@ import { type ApiNode, apiNode, apiPod } from './objects.ts';
 const PEERS = 3;
 /** With a cycle's delay on top, a node that joins is probed within ten minutes. */
 const KEPT_SECONDS = 480;
+const FIRST_WAIT_SECONDS = 15;
 /** The kubelet renews its Lease every ten seconds, and a little more. */
 const HEARTBEAT_SECONDS = 10.5;
 const TABLE = 'application/json;as=Table;g=meta.k8s.io;v=v1';
@@ -58,21 +59,28 @@ function unlessGone(error: unknown): undefined {
   throw error;
 }
 
-/** Keeps each answer for a while. A failure is not kept. */
-function kept<T>(): (question: string, read: () => Promise<T>, fresh?: boolean) => Promise<T> {
-  const answers = new Map<string, { value: T; age: () => number }>();
+/**
+ * Keeps each answer for a while. A failure is not kept. An answer that is not `whole`, as while a cluster starts, is
+ * kept for a short time at first, which doubles each time that it is read again.
+ */
+function kept<T>(
+  whole: (value: T) => boolean,
+): (question: string, read: () => Promise<T>, fresh?: boolean) => Promise<T> {
+  const answers = new Map<string, { value: T; age: () => number; seconds: number }>();
   return async (question, read, fresh = false) => {
+    const known = answers.get(question);
     for (const [key, { age }] of answers) if (age() > KEPT_SECONDS) answers.delete(key);
-    const known = fresh ? undefined : answers.get(question);
-    if (known) return known.value;
+    if (known && !fresh && known.age() <= known.seconds) return known.value;
     const value = await read();
-    answers.set(question, { value, age: stopwatch() });
+    const wait = known && !whole(known.value) ? Math.min(known.seconds * 2, KEPT_SECONDS) : FIRST_WAIT_SECONDS;
+    answers.set(question, { value, age: stopwatch(), seconds: whole(value) ? KEPT_SECONDS : wait });
     return value;
   };
 }
 
 export function peerSource(client: ApiClient): (cycle: Cycle) => PeerSource {
-  const [peers, probePods] = [kept<ApiNode[]>(), kept<string[]>()];
+  const peers = kept<ApiNode[]>((nodes) => nodes.length > 0 && nodes.every(({ ready }) => ready));
+  const probePods = kept<string[]>((addresses) => addresses.length > 0);
 
   return ({ signal, ownDisk }) => {
     // Version 0 is answered from the API server's cache, and spares etcd.
