@@ -107,7 +107,12 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
     });
     await withRules(
       lab,
-      iptables('-N cali-fh-eth0', '-A cali-fh-eth0 -p tcp --syn -j DROP', '-I INPUT -i eth0 -j cali-fh-eth0'),
+      iptables(
+        '-N cali-fh-eth0',
+        '-A cali-fh-eth0 -p tcp --dport 10250 --syn -j DROP',
+        '-A cali-fh-eth0 -p tcp --syn -j DROP',
+        '-I INPUT -i eth0 -j cali-fh-eth0',
+      ),
       async () => {
         const { problems } = await lab.inspect();
         t.match(
@@ -116,6 +121,7 @@ await t.test('firewalls that let the cluster work', onKernel(), async (t) => {
           "a host endpoint's is",
         );
         t.notOk(problems[0].remedy.commands);
+        t.equal(problems.length, 1, 'a later rule of the same chain is no second fault');
       },
     );
   });

@@ -9,6 +9,7 @@ import { explainConnection } from '../../probes/path/explain.ts';
 import { followOnward } from '../../probes/path/onward.ts';
 import { site } from '../../probes/path/space.ts';
 import { trace } from '../../probes/packet/trace/trace.ts';
+import { calicoPlugin, conflist } from '../cni/nodes.ts';
 import { fails, options, works } from './cases.ts';
 import { PORT, stageLayout } from './layout.ts';
 import { openSpaces } from './spaces.ts';
@@ -235,4 +236,44 @@ await t.test('a snapshot holds all that the path needs of the pods', options, as
   t.match(await explainConnection(nodes, between(a, far)), { verdict: 'works' });
   t.match((await explainConnection(nodes, between(far, b))).causes, [{ kind: 'address', pod: 'default/b1' }]);
   t.match((await explainConnection(nodes, between(a, deaf))).causes, [{ kind: 'rule', pod: 'default/b2' }]);
+});
+
+// The chains have the names and the shape that Felix gives them.
+await t.test('a Calico policy that denies a connection is named, and is not bypassed', options, async (t) => {
+  const layout = await stageLayout(spaces);
+  const {
+    nodes,
+    pods: [a, , far],
+  } = layout;
+  const rules = [
+    '-N cali-pi-gnp/default-deny',
+    '-N cali-tw-cali0a',
+    '-A cali-tw-cali0a -j cali-pi-gnp/default-deny',
+    '-A cali-tw-cali0a -j DROP',
+    `-I FORWARD -d ${far.address} -j cali-tw-cali0a`,
+  ];
+  await nodes[1].space.sh(rules.map((rule) => `iptables-nft ${rule}`).join('; '));
+  t.ok(await fails(a, far.address));
+  const { causes } = await explain(t, layout, a, far);
+  t.match(causes, { length: 1, 0: { kind: 'network-policy', remedy: { commands: undefined } } });
+  t.equal(causes[0].evidence.at(-1).text, 'gnp/default-deny');
+});
+
+await t.test("a lost route to a peer's pods is named on a Calico node that has no other peer", options, async (t) => {
+  const files = { '/etc/cni/net.d/10-lab.conflist': conflist('lab', calicoPlugin()) };
+  const layout = await stageLayout(spaces);
+  const {
+    nodes: [node],
+    pods: [a, , far],
+  } = layout;
+  async function summaries() {
+    const asked = { ...between(a, far), pods: [{ address: far.address, node: 'node2' }] };
+    const { causes } = await explainConnection([await layout.read(t, node, { files })], asked);
+    return causes.map(({ summary }) => summary);
+  }
+  await node.space.sh('ip route del 10.244.2.0/24');
+  t.ok(await fails(a, far.address));
+  t.same(await summaries(), [], 'with no tunnel, the routers may know the way');
+  await node.space.sh('ip link add vxlan.calico up type vxlan id 4096 dstport 4789');
+  t.match(await summaries(), [/no route to the pods of node node2/]);
 });

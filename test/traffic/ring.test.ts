@@ -6,18 +6,25 @@ const NODES = Number(process.env.NODENET_RING_NODES ?? 300);
 const CYCLE_SECONDS = 30;
 t.setTimeout(3_600_000);
 
+let seconds = 0;
+const realNow = performance.now;
+t.beforeEach(() => void ([seconds, performance.now] = [0, () => seconds * 1000]));
+t.afterEach(() => void (performance.now = realNow));
+
+const nodeObject = (name, status = 'True') => ({
+  metadata: { name },
+  status: { conditions: [{ type: 'Ready', status }] },
+});
+
 t.test(`each of ${NODES} nodes is probed by three others, and one that joins is within ten minutes`, async (t) => {
   const names = Array.from({ length: NODES - 1 }, (_, n) => `node-${n}`);
-  let [seconds, requests, rows] = [0, 0, []];
+  let [requests, rows] = [0, []];
   const join = (...more) => (rows = [...rows, ...more.map((name) => ({ cells: [name] }))]);
-  const realNow = performance.now;
-  performance.now = () => seconds * 1000;
-  t.teardown(() => (performance.now = realNow));
   const client = {
     async call({ path }, schema) {
       requests++;
       const [, name] = /nodes\/([^?]+)/.exec(path) ?? [];
-      return name ? schema.parse({ metadata: { name } }) : { rows };
+      return name ? schema.parse(nodeObject(name)) : { rows };
     },
   };
   const agents = names.map((name) => ({ name, host: peerSource(client)({}) }));
@@ -45,4 +52,18 @@ t.test(`each of ${NODES} nodes is probed by three others, and one that joins is 
   t.equal(callers.get('late'), 3, `probed after ${seconds} s`);
   t.equal(callers.size, NODES);
   t.equal(requests, 8 * agents.length);
+});
+
+t.test('a peer that is not Ready is asked for again soon, and then ever less often', async (t) => {
+  const asked = [];
+  const client = {
+    async call({ path }, schema) {
+      if (!path.includes('nodes/b')) return { rows: [{ cells: ['a'] }, { cells: ['b'] }] };
+      asked.push(seconds);
+      return schema.parse(nodeObject('b', seconds < 200 ? 'False' : 'True'));
+    },
+  };
+  const host = peerSource(client)({});
+  for (; seconds < 800; seconds++) await host.apiPeers('a');
+  t.same(asked, [0, 16, 47, 108, 229, 710]);
 });
