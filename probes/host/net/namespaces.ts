@@ -80,23 +80,30 @@ async function namedSpaces(disk: Disk): Promise<Map<string, string>> {
   return named;
 }
 
+/** Process ids start again from the bottom when they run out, so those above the latest one are the older ones. */
+export const youngestFirst = (pids: number[], latest: number): number[] =>
+  pids.toSorted((a, b) => Number(a > latest) - Number(b > latest) || b - a);
+
 export async function listNamespaces(cycle: Cycle): Promise<Namespace[]> {
   const [disk, named] = await Promise.all([diskWithProc(cycle), namedSpaces(cycle.disk)]);
   const proc = (await disk.locate('/proc'))?.real ?? '/proc';
   const pids = ((await disk.list('/proc')) ?? []).map(({ name }) => Number(name)).filter(Number.isInteger);
   // Files under /proc/PID/net have one inode per network namespace, and unlike ns/net they need no ptrace right.
   const inodeOf = (folder: string): string | undefined => identityOf(`${folder}/net/dev`)?.split(':')[1];
-  const oldest = new Map(pids.sort((a, b) => b - a).map((pid) => [inodeOf(`${proc}/${pid}`), pid]));
+  const latest = Number((await disk.text('/proc/loadavg'))?.split(' ')[4]);
+  const oldest = new Map(youngestFirst(pids, latest).map((pid) => [inodeOf(`${proc}/${pid}`), pid]));
   oldest.delete(undefined);
   oldest.delete(inodeOf('/proc/self'));
 
   const limit = pLimit(PARALLEL_READS);
-  const inhabited = [...oldest.values()].reverse().map(async (pid): Promise<Namespace> => {
-    const id = identityOf(`${proc}/${pid}/ns/net`) ?? '';
-    const path = named.get(id) ?? `/proc/${pid}/ns/net`;
-    named.delete(id);
-    // One namespace with a huge routing table must not cost the list of the others.
-    return { path, pid, glance: await limit(glanceAt, disk, pid).catch(() => undefined) };
-  });
+  const inhabited = [...oldest.values()]
+    .sort((a, b) => a - b)
+    .map(async (pid): Promise<Namespace> => {
+      const id = identityOf(`${proc}/${pid}/ns/net`) ?? '';
+      const path = named.get(id) ?? `/proc/${pid}/ns/net`;
+      named.delete(id);
+      // One namespace with a huge routing table must not cost the list of the others.
+      return { path, pid, glance: await limit(glanceAt, disk, pid).catch(() => undefined) };
+    });
   return [...(await Promise.all(inhabited)), ...[...named.values()].map((path) => ({ path }))];
 }
