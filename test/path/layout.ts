@@ -71,7 +71,7 @@ export const vxlan = (plan, node, { id = 1, port = 8472 } = {}) => {
 
 /** Takes away all that the last layout and its fault left. */
 const wipe = (isNode) => `ip link del group 1 2>/dev/null || true
-  for link in cni0 overlay0 lan; do [ ! -e /proc/sys/net/ipv4/conf/$link ] || ip link del $link; done
+  for link in cni0 overlay0 lan; do [ ! -e /proc/sys/net/ipv4/conf/$link ] || ip link del $link || ! ip link show $link; done
   nft flush ruleset
   for tool in ip ip6; do for table in $(cat /proc/net/\${tool}_tables_names); do echo "*$table"; echo COMMIT; done | \${tool}tables-legacy-restore; done
   ${isNode ? 'for tool in ip ip6; do ! grep -q filter /proc/net/${tool}_tables_names || ${tool}tables-legacy -w -P FORWARD ACCEPT; done' : ''}
