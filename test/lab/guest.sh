@@ -37,8 +37,11 @@ chmod +x "$work/modprobe" "$work/init"
 
 cc -D_GNU_SOURCE -O2 -shared -fPIC -Wl,-z,now -o "$work/registers.so" "$(dirname "$0")/guest-registers.c"
 
+# Each system call in the guest wakes another process. That is many times quicker when both are on the same CPU.
+cpu=$(awk -F '[^0-9]+' '/^Cpus_allowed_list/ { print $NF }' /proc/self/status)
+
 # Before it has a console, the kernel prints lines of its own.
-TMPDIR=$work timeout 900 env "LD_PRELOAD=$work/registers.so" \
+TMPDIR=$work timeout 900 taskset --cpu-list "$cpu" env "LD_PRELOAD=$work/registers.so" \
   linux.uml mem=2G rootfstype=hostfs ro "init=$work/init" "uml_dir=$work" loglevel=0 \
   con=null con0=null,fd:3 3>&1 >"$work/log" 2>&1 </dev/null || true
 [ -e "$work/status" ] || { cat "$work/log" >&2; exit 125; }
