@@ -4,7 +4,7 @@ import { eventually } from '../namespace.ts';
 import { startCluster } from '../cluster.ts';
 import { buildAgentImage } from './agent-image.ts';
 
-export const INTERVAL_SECONDS = 2;
+export const INTERVAL_SECONDS = 3;
 const PATIENCE_SECONDS = 120;
 
 /** A cluster whose nodes hold the image that the Dockerfile builds. */
