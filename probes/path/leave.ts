@@ -9,7 +9,7 @@ import { routeText } from '../packet/route/text.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
 import { isOwnSubnet } from './attachment.ts';
 import { ipvsSourceFault } from './masquerade.ts';
-import { holderOf, homeOf, intoNode, overNetwork, peerOf, strayFromPeer } from './network.ts';
+import { holderOf, homeOf, intoNode, overNetwork, peerOf, strayFromPeer, unanswerable } from './network.ts';
 import { linkNamed, type Pod, podLabel } from './space.ts';
 import { throughTunnel } from './tunnel.ts';
 import { routeFault, verdictFault } from './verdicts.ts';
@@ -68,9 +68,22 @@ function noSuchPod({ name }: NamedSite, address: string): Fault {
   };
 }
 
+const isOffPath = ({ decidedBy }: Branch): boolean =>
+  decidedBy.kind === 'sysctl' && decidedBy.path.endsWith('/rp_filter');
+
+/** A pod calls another node's own address by the uplink, where the reverse path filter expects it to be masqueraded. */
+async function unmasqueraded(way: Way, node: NamedSite, branch: Branch): Promise<Passage | undefined> {
+  const { src, dst } = branch.sent;
+  if (!isOffPath(branch) || way.direction !== 'request' || !holderOf([node], dst)) return undefined;
+  const sender = way.requests.find(({ stop }) => !stop.pod && stop.node !== node && stop.node.podAt(src));
+  const fault = sender && (await unanswerable(sender.stop.node, sender.branch));
+  return fault && { way, fault, at: sender.stop };
+}
+
 /** The reverse path filter drops a packet when the route back is what is wrong, and loosening it would not help. */
-async function wayBackFault(way: Way, node: NamedSite, { decidedBy, sent }: Branch): Promise<Fault | undefined> {
-  if (decidedBy.kind !== 'sysctl' || !decidedBy.path.endsWith('/rp_filter')) return undefined;
+async function wayBackFault(way: Way, node: NamedSite, branch: Branch): Promise<Fault | undefined> {
+  if (!isOffPath(branch)) return undefined;
+  const { sent } = branch;
   const { type, device, route, text } = await routeTo(node.space.model, { dst: sent.src });
   const back = { src: sent.dst, dst: sent.src, protocol: sent.protocol, out: device };
   const isPod = node.podAt(sent.src) !== undefined;
@@ -130,7 +143,14 @@ async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Pas
     (isRouted ? sent.in !== undefined || verdict === 'accept' : base?.hook === 'forward' && ended?.kind === 'rule')
   )
     return fail(untranslated(node, packet.dst));
-  if (ended) return fail((await wayBackFault(way, node, branch)) ?? ended);
+  if (ended)
+    return [
+      (await unmasqueraded(way, node, branch)) ?? {
+        way,
+        fault: (await wayBackFault(way, node, branch)) ?? ended,
+        at: { node },
+      },
+    ];
 
   const isPodHere = (address: string): boolean => node.podAt(address) !== undefined || isOwnSubnet(node, address);
 

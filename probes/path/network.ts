@@ -141,12 +141,10 @@ export async function strayFromPeer(
 }
 
 /** Returns a fault if a pod's request leaves the cluster with a source that is meant to be masqueraded. */
-async function unanswerable(node: NamedSite, branch: Branch): Promise<Fault | undefined> {
+export async function unanswerable(node: NamedSite, branch: Branch): Promise<Fault | undefined> {
   const { sent, packet } = branch;
   if (!node.podAt(packet.src) || isPublic(packet.src) || !node.network || node.network.cloudAddresses) return undefined;
   const { tunnels, remotes, cni } = node.network;
-  const peers = [...(await otherNodes(node.facts)).flatMap((it) => it.internalIps), ...remotes.map((it) => it.node)];
-  if (peers.includes(packet.dst)) return undefined;
   // A network that tunnels or that writes its own routes has told no router where its pods are. One with BGP may have.
   const isHidden =
     tunnels.length > 0 || (remotes.some((it) => it.observed) && !['calico', 'kube-router'].includes(cni ?? ''));
@@ -157,6 +155,12 @@ async function unanswerable(node: NamedSite, branch: Branch): Promise<Fault | un
   const dst = packet.dst.includes(':') ? '2001:db8::ffff' : '203.0.113.254';
   const { shown } = await trace(node.space.model, { ...sent, dst, direct: false });
   return shown.packet.src === sent.src ? masqueradeFault(node, branch, meant) : undefined;
+}
+
+/** Another node can answer a pod's own address. */
+async function isPeerAddress({ network, facts }: NamedSite, address: string): Promise<boolean> {
+  const peers = (await otherNodes(facts)).flatMap(({ internalIps }) => internalIps);
+  return [...peers, ...(network?.remotes.map(({ node }) => node) ?? [])].includes(address);
 }
 
 /** The branch leaves a node by a link that is neither a pod's nor a tunnel. */
@@ -186,7 +190,7 @@ export async function overNetwork(way: Way, node: NamedSite, link: Link, branch:
   if (way.direction === 'reply')
     return { way: unseeing(way, `the network beyond node ${node.name}`, false), beyond: 'answers' };
   const fault = await unanswerable(node, branch);
-  if (fault) return fail(fault);
+  if (fault && !(await isPeerAddress(node, packet.dst))) return fail(fault);
   const back = node.podAt(packet.src) ? `, and whether it has a way back to the pod's own address ${packet.src}` : '';
   return { way: unseeing(way, `${packet.dst} and the network that leads there${back}`), beyond: 'answers' };
 }

@@ -115,10 +115,11 @@ export async function trial(spaces, seed, name, count, tally) {
   );
   ends.forEach((end) => end());
 
-  // A caller that an earlier connection has taught a smaller MTU gets past a narrow link, so it must forget that.
+  // An end that an earlier connection has taught a smaller MTU gets past a narrow link, so each must forget that.
   for (const [index, connection] of connections.entries()) {
     if (!isAnswered(real[index]) || !answers[index].causes.some(({ kind }) => kind === 'mtu')) continue;
-    await connection.space.sh('ip route flush cache; ip -6 route flush cache');
+    const all = [layout.outside, ...[...layout.nodes, ...layout.pods].map(({ space }) => space)];
+    await Promise.all(all.map((space) => space.sh('ip route flush cache; ip -6 route flush cache')));
     real[index] = await dial(connection, SHORT_WAIT);
   }
 
