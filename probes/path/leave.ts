@@ -92,14 +92,17 @@ async function wayBackFault(way: Way, node: NamedSite, branch: Branch): Promise<
   return strayFromPeer(way, node, { packet: back, route });
 }
 
-/** An IPv6 pod that has lost its address may still reach its own node, and a Service's pod on its own bridge. */
+/** An IPv6 pod that has lost its address may still reach its own node, and a pod on its own bridge. */
 async function isNextDoor(way: Way, node: NamedSite, pod: Pod, { verdict, packet }: Branch): Promise<boolean> {
   if (verdict !== 'accept' || familyOf(packet.dst) !== 'ipv6') return false;
   if (holderOf([node], packet.dst)) return true;
-  if (pod.bridge === undefined || !isUntranslated(way, packet)) return false;
+  if (pod.bridge === undefined) return false;
+  const isNeighbour = ({ address }: { address: string }): boolean =>
+    node.podAt(address) !== undefined && !pod.addresses.includes(address);
+  if (!isUntranslated(way, packet)) return isNeighbour({ address: packet.dst });
   const ports = (await (await node.facts.ifKnown(serviceRules))?.at(packet.dst)) ?? [];
   const endpoints = (await Promise.all(ports.map((it) => it.endpoints()))).flat();
-  return endpoints.some(({ address }) => node.podAt(address) && !pod.addresses.includes(address));
+  return endpoints.some(isNeighbour);
 }
 
 async function leavePod(way: Way, stop: Stop & { pod: Pod }, branch: Branch): Promise<Passage> {

@@ -23,6 +23,7 @@ const rare = [
   ['harbour 2', 'no forwarding'], // Proxy ARP stops too.
   ['harbour 2', 'a small veth'], // The server is outside the cluster.
   ['lantern 2', 'no masquerade'], // The other node's reverse path filter drops the packet first.
+  ['meadow 1', 'no address'], // A link-local address reaches a pod on the same bridge.
 ];
 
 await t.test('the path agrees with real connections through random layouts and faults', options, async (t) => {
