@@ -26,6 +26,11 @@ const cases = [
   ['urgent', 'nft "add table ip nat { flags dormant; }"'],
   ['urgent', 'ip link add eth0 type bridge'],
   ['urgent', 'ip addr add 10.0.0.1/24 dev eth0'],
+  [
+    'urgent',
+    'ip link add cni0 address 02:00:00:00:00:01 up type bridge; ip link add veth0a type veth peer name veth0b',
+  ],
+  ['routine', 'ip link set veth0a master cni0'],
   ['urgent', 'ip -6 route add blackhole fd00::/64'],
   ['urgent', 'ip -6 rule add to fd00::/64 prohibit'],
   ['urgent', 'sysctl -qw net.ipv4.conf.all.rp_filter=1'],

@@ -14,6 +14,7 @@ export interface Notification {
 }
 
 const [SOL_SOCKET, SO_RCVBUFFORCE, SOL_NETLINK, ADD_MEMBERSHIP] = [1, 33, 270, 1];
+const [LINK_EVENT, NEW_FEATURES] = [44, 2];
 const BUFFER_BYTES = 2 ** 20;
 const MAX_CHAINS = 200;
 
@@ -61,6 +62,9 @@ function routeReader(scope: SocketScope): Reader {
     },
     read(message) {
       if (message.type === rt.newLink) learn(message.body);
+      // A bridge reports new features whenever a pod's link joins it or leaves.
+      if (message.type === rt.newLink && numberIn(message.body.subarray(16), LINK_EVENT) === NEW_FEATURES)
+        return { routine: true };
       const index = linkOf(message);
       if (index === undefined) return { routine: false };
       const name = names.get(index);
