@@ -63,6 +63,12 @@ await t.test('each table is read by the tool that shows it truly', options, asyn
       /^route/,
     ],
     [
+      "a dormant table with one of iptables' extensions",
+      "iptables-nft -A INPUT -j REJECT; nft add table ip filter '{ flags dormant; }'",
+      'accept',
+      /^route/,
+    ],
+    [
       'an ingress chain',
       `nft -f - <<<'table netdev edge { chain early { type filter hook ingress device eth0 priority 0; tcp dport 80 drop; }\n}'`,
       'drop',

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { setImmediate as letOthersRun } from 'node:timers/promises';
 import { hostBytes, hostNumber, NativeSocket, type SocketScope, systemError } from '../native-socket.ts';
 
 const protocols = { route: 0, diagnostics: 4, netfilter: 12 };
@@ -90,6 +91,8 @@ export async function* ask(
       if (isLast(message.type, message.body)) return;
       yield message;
     }
+    // The next part of a dump is always ready, so a long one would keep the HTTP server waiting.
+    await letOthersRun();
   }
 }
 
@@ -111,6 +114,7 @@ export async function digestOf(
         data.writeUInt32LE(0, (last = at) + 12);
       hash.update(data);
       if (isLast(hostNumber(data, last + 4, 2), data.subarray(last + HEADER_BYTES))) return hash.digest('base64');
+      await letOthersRun();
     }
   } finally {
     socket.close();

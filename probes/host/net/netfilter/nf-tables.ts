@@ -13,6 +13,10 @@ const hooks = ['prerouting', 'input', 'forward', 'output', 'postrouting'];
 const [ANONYMOUS, MAP, NESTED] = [0x1, 0x8, 0x8000];
 const addressTypes = [7, 8];
 
+/** How a rule names a part that is an extension of iptables. */
+const EXTENSIONS = [attribute(1, 'match'), attribute(1, 'target')];
+const POLICY_HEADER = attribute(5, Buffer.alloc(4)).subarray(0, 4);
+
 /** A set whose elements take the kernel more than this to send, about 5,000 addresses, is asked and never listed. */
 const LARGE_SET_BYTES = 100_000;
 
@@ -74,6 +78,8 @@ export async function baseChainsOf(scope: Scope, family: string): Promise<BaseCh
   // A dump that a transaction interrupts may hold a chain twice.
   const found = new Map<string, BaseChainObject>();
   for await (const answer of answers(scope, 'all', get.chain, family)) {
+    // A large node has tens of thousands of other chains, and only a base chain has a policy.
+    if (!answer.includes(POLICY_HEADER)) continue;
     const chain = attributesIn(answer);
     const hooked = chain.get(4);
     if (!hooked) continue;
@@ -86,6 +92,17 @@ export async function baseChainsOf(scope: Scope, family: string): Promise<BaseCh
     });
   }
   return [...found.values()];
+}
+
+/** Whether a table has a rule with an extension of iptables, and no set and no flag. nft then knows no more of it than iptables. */
+export async function isOfIptablesAlone(scope: Scope, { family, table }: TableName): Promise<boolean> {
+  async function some(how: 'one' | 'all', type: number, holds: (answer: Buffer) => boolean): Promise<boolean> {
+    for await (const answer of answers(scope, how, type, family, attribute(1, table))) if (holds(answer)) return true;
+    return false;
+  }
+  const hasFlag = await some('one', get.table, (answer) => attributesIn(answer).get(2)?.readUInt32BE() !== 0);
+  if (hasFlag || (await some('all', get.set, () => true))) return false;
+  return some('all', get.rule, (rule) => EXTENSIONS.some((name) => rule.includes(name)));
 }
 
 export interface LargeSets {

@@ -30,12 +30,14 @@ const serviceSets = new Map<string, Kind>([
 ]);
 
 /** Names go in as JSON, because nft's own syntax cannot quote them. */
-function request({ family, table }: TableName, wanted: [Kind, string | undefined][], ...more: object[]): string {
-  const commands = wanted.map(([kind, name]) => ({
-    list: { [kind]: name === undefined ? { family, name: table } : { family, table, name } },
-  }));
-  return JSON.stringify({ nftables: [...commands, ...more] });
+function listing({ family, table }: TableName, kind: Kind, name?: string): object {
+  return { list: { [kind]: name === undefined ? { family, name: table } : { family, table, name } } };
 }
+
+const request = (...commands: object[]): string => JSON.stringify({ nftables: commands });
+
+/** Even for a terse listing, an older nft fetches every element, unless one of its commands lists a ruleset. */
+const SKIP_ELEMENTS = { list: { ruleset: { family: 'arp' } } };
 
 function unlessMissing(error: unknown): undefined {
   if (error instanceof ToolError && error.exitCode === 1 && error.stderr.includes('Error: No such file or directory'))
@@ -115,9 +117,11 @@ export class Nft {
   async list(kind: Kind, table: TableName, name?: string): Promise<unknown[] | undefined> {
     const large = kind === 'table' || kind === 'set' ? await this.#largeSets(table) : [];
     const isTerse = name === undefined ? large.length > 0 : large.includes(name);
-    const args = ['-j', ...(isTerse ? ['-t'] : []), request(table, [[kind, name]])];
+    const first = isTerse && kind === 'table' ? [SKIP_ELEMENTS] : [];
+    const args = ['-j', ...(isTerse ? ['-t'] : []), request(...first, listing(table, kind, name))];
     const read = async (): Promise<{ objects?: unknown[]; lasts: boolean }> => {
-      const text = await this.#run(args).catch(unlessMissing);
+      const printed = await this.#run(args).catch(unlessMissing);
+      const text = first.length > 0 ? printed?.slice(printed.indexOf('\n') + 1) : printed;
       // An older nft does not print the flag of a set that packets add to.
       return text === undefined
         ? { lasts: true }
@@ -141,7 +145,7 @@ export class Nft {
     if (!found) return object;
     if ('set' in found && large.includes(found.set.name)) return { set: { ...found.set, large: true } };
     const [kind, { name }] = 'set' in found ? (['set', found.set] as const) : (['map', found.map] as const);
-    return parse(await this.#run(['-j', request(table, [[kind, name]])])).at(-1);
+    return parse(await this.#run(['-j', request(listing(table, kind, name))])).at(-1);
   }
 
   /**
@@ -151,7 +155,7 @@ export class Nft {
   async set(table: TableName, name: string, known: KnownSets): Promise<unknown[] | undefined> {
     const kind = table.table === 'kube-proxy' ? serviceSets.get(name) : undefined;
     if (!kind) return (await this.list('map', table, name)) ?? this.list('set', table, name);
-    const asked = request(table, [[kind, name]]);
+    const asked = request(listing(table, kind, name));
     const text = await this.#keep(asked, () => this.#run(['-j', asked]).catch(unlessMissing));
     if (text === undefined) known.delete(asked);
     else if (known.get(asked)?.text !== text) known.set(asked, { text, objects: parse(text) });
@@ -160,10 +164,10 @@ export class Nft {
 
   /** One listing for each chain, or `undefined` if any does not exist. */
   async chains(table: TableName, names: string[]): Promise<unknown[][] | undefined> {
-    const wanted = names.map((name): [Kind, string] => ['chain', name]);
+    const wanted = names.map((name) => listing(table, 'chain', name));
     // nft fetches only what the last command names, and this one names nothing.
     const last = { list: { flowtables: { family: table.family } } };
-    const text = await this.#run(['-j', request(table, wanted, last)]).catch(unlessMissing);
+    const text = await this.#run(['-j', request(...wanted, last)]).catch(unlessMissing);
     const listings = text?.trimEnd().split('\n').slice(0, -1).map(parse);
     return listings?.length === names.length ? listings : undefined;
   }
@@ -173,11 +177,8 @@ export class Nft {
    * that part, and complains. So this gives `undefined` unless the listing is complete.
    */
   async chainWithoutSets(table: TableName, chain: string, set: string): Promise<unknown[] | undefined> {
-    const wanted: [Kind, string][] = [
-      ['chain', chain],
-      ['set', set],
-    ];
-    const output = await runIn(this.#scope, 'nft', ['-j', '-t', request(table, wanted)]).catch(unlessMissing);
+    const asked = request(listing(table, 'chain', chain), listing(table, 'set', set));
+    const output = await runIn(this.#scope, 'nft', ['-j', '-t', asked]).catch(unlessMissing);
     return output?.stderr === '' ? parse(output.stdout.toString().split('\n')[0] ?? '') : undefined;
   }
 

@@ -19,7 +19,7 @@ import {
   usesSets,
   withoutBuiltIn,
 } from './mixed.ts';
-import { rulesetVersion } from './nf-tables.ts';
+import { isOfIptablesAlone, rulesetVersion } from './nf-tables.ts';
 import { baseChainsIn, type KnownSets, Nft } from './nft.ts';
 
 /** Above this many Service ports, reading the few chains that flows visit is cheaper than reading the table. */
@@ -198,14 +198,19 @@ export class Firewall {
   async #iptables(name: TableName, { text, shared }: Dump): Promise<TableListing[]> {
     if (text === undefined) return this.#byChain(name);
     const own: TableListing = { store: 'iptables-nft', ...name, text };
-    const matters = NOT_KUBERNETES.test(text) && !text.includes('-A KUBE-POSTROUTING ');
-    if (!shared && !(matters && countLines(text) <= SECOND_OPINION_LINES)) return [own];
+    if (!shared && !(await this.#needsSecondOpinion(name, text))) return [own];
     const [native] = await this.#native(name);
     if (!native?.objects) return [];
     const builtIn = baseChainsIn(native.objects).some(isBuiltIn);
     if (native.partial !== true && (isNative(native.objects, name.table) || (shared && !builtIn))) return [native];
     if (usesSets(native.objects)) own.objects = native.objects;
     return shared ? [own, { ...native, objects: withoutBuiltIn(native.objects) }] : [own];
+  }
+
+  async #needsSecondOpinion(name: TableName, text: string): Promise<boolean> {
+    const matters = NOT_KUBERNETES.test(text) && !text.includes('-A KUBE-POSTROUTING ');
+    if (!matters || countLines(text) > SECOND_OPINION_LINES) return false;
+    return !(await this.#kept(`alone ${keyOf(name)}`, () => isOfIptablesAlone(this.#cycle, name)).catch(() => false));
   }
 
   /** One rule of nft makes iptables refuse a whole table, but it still prints each chain that has no such rule. */
