@@ -37,7 +37,7 @@ export function activitySource(): (cycle: Cycle) => ActivitySource {
       async stuckSockets(pid) {
         const folder = `/proc/${pid ?? 'self'}/net`;
         const view = pid === undefined ? ownDisk : await (proc ??= diskWithProc(cycle));
-        const resent = protocolCounters((await view.text(`${folder}/netstat`)) ?? '').TcpExtTCPSynRetrans;
+        const resent = protocolCounters((await view.netText(pid ?? 'self', 'netstat')) ?? '').TcpExtTCPSynRetrans;
         // To list one namespace's sockets, the kernel walks those of all. So that waits until a SYN has been resent.
         const { sockets } = await seen.get(
           folder,

@@ -1,4 +1,4 @@
-import { constants, type Dirent, type Stats } from 'node:fs';
+import { closeSync, constants, type Dirent, openSync, readSync, type Stats } from 'node:fs';
 import { lstat, open, readdir, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf, reasonOf } from '../../errors.ts';
@@ -55,6 +55,23 @@ async function readRegularFile({ real, stats }: Located, maxBytes: number, part:
   }
 }
 
+const scratch = Buffer.allocUnsafeSlow(CHUNK_BYTES);
+
+/** Returns `undefined` for a file that does not fit into one chunk. */
+function readShort(real: string): string | undefined {
+  const file = openSync(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+  try {
+    for (let size = 0; size < scratch.length;) {
+      const bytesRead = readSync(file, scratch, size, scratch.length - size, null);
+      if (bytesRead === 0) return scratch.toString('utf8', 0, size);
+      size += bytesRead;
+    }
+    return undefined;
+  } finally {
+    closeSync(file);
+  }
+}
+
 async function entriesOf(folder: string): Promise<Dirent[]> {
   const entries = await readdir(bytesOf(folder), { withFileTypes: true, encoding: 'buffer' });
   return entries.map((entry) => Object.assign(entry, { name: nameOf(entry.name) }));
@@ -100,6 +117,19 @@ export class Disk {
 
   async text(path: string, maxBytes?: number): Promise<string | undefined> {
     return (await this.read(path, maxBytes))?.toString();
+  }
+
+  /** A file of /proc/PID/net. It never waits, and reading it in place costs a tenth of handing it to a thread. */
+  async netText(pid: number | 'self', name: string): Promise<string | undefined> {
+    const path = `/proc/${pid}/net/${name}`;
+    const proc = await this.locate('/proc');
+    const read = (): string | undefined => proc && readShort(`${proc.real}/${pid}/net/${name}`);
+    // A long file must not keep HTTP waiting, and the general way also knows what each error means.
+    return (
+      (await Promise.resolve()
+        .then(read)
+        .catch(() => undefined)) ?? this.text(path)
+    );
   }
 
   list(path: string): Promise<Dirent[] | undefined> {

@@ -50,7 +50,7 @@ const ipv4Of = (hex = ''): string =>
 
 async function glanceAt(disk: Disk, pid: number): Promise<Glance | undefined> {
   const files = ['fib_trie', 'if_inet6', 'route', 'ipv6_route', 'arp'];
-  const [trie, inet6, routes, routes6, arp] = await Promise.all(files.map((it) => disk.text(`/proc/${pid}/net/${it}`)));
+  const [trie, inet6, routes, routes6, arp] = await Promise.all(files.map((it) => disk.netText(pid, it)));
   if (trie === undefined || routes === undefined || arp === undefined) return undefined;
   const ipv4 = trie.match(/(?<=\|-- )(?!127\.)\S+(?=\n(?: +\/32 .*\n)*? +\/32 host LOCAL)/g) ?? [];
   const ipv6 = rowsOf(inet6).flatMap(([address, , , scope]) => (scope === '00' ? ipv6Of(address) : []));
