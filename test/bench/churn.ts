@@ -17,6 +17,8 @@ const CHURN = `rules=$(iptables-nft -t nat -S KUBE-SERVICES | grep '^-A')
 /** A staged node with 500 Services whose rules and pods change every second, and the agent at its usual interval. */
 export async function churn(t) {
   const lab = await nodeWithServices(t, 'iptables-nft', 500);
+  // The bridge plugin does the same. Otherwise the bridge's MAC address would change with its ports.
+  await lab.node.sh('ip link set cni0 address $(ip -br link show cni0 | awk "{print \\$3}")');
   const agent = await serve(lab, '30s');
   void lab.node.start(['bash', '-c', CHURN]);
   const { millicores } = await agent.cpu(CYCLES);
