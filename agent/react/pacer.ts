@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { Allowance, Bell } from '../serve/schedule.ts';
 
-/** In CPU seconds: passes may use 20 millicores over time, and this much at once. */
-const [RESERVE, CPU_PER_SECOND] = [2, 0.02];
+/** In CPU seconds: passes may use 15 millicores over time, and this much at once. */
+const [RESERVE, CPU_PER_SECOND] = [2, 0.015];
 
 /** How long a change waits for those that come with it, and how much of the reserve must be left for its pass. */
 const terms = {
