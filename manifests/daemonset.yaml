@@ -82,8 +82,8 @@ spec:
             limits:
               memory: 384Mi
             requests:
-              cpu: 20m
-              memory: 128Mi
+              cpu: 40m
+              memory: 160Mi
           securityContext:
             readOnlyRootFilesystem: true
             privileged: true

@@ -45,7 +45,7 @@ tokenSecret: ''
 tlsSecret: ''
 
 resources:
-  requests: { cpu: 20m, memory: 128Mi }
+  requests: { cpu: 40m, memory: 160Mi }
   # No CPU limit: throttling would slow a cycle just when the node is in trouble.
   limits: { memory: 384Mi }
 priorityClassName: system-node-critical
