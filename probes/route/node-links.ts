@@ -73,7 +73,15 @@ function swallowed(needed: Needed, bridge: Link | undefined): Problem[] {
     text: 'Take it off the bridge, and find what put it there.',
     ...setting(link, ['nomaster'], ['master', bridge.name]),
   };
-  return [problem(needed, 'bridge', `is a port of the pods' bridge ${bridge.name}, which takes its packets`, remedy)];
+  const found = problem(
+    needed,
+    'bridge',
+    `is a port of the pods' bridge ${bridge.name}, which takes its packets`,
+    remedy,
+  );
+  // A tunnel's neighbours are fixed, and the bridge passes its packets up to the node, so they often still arrive.
+  const impact = ['pods on other nodes may be cut off, where a rule or rp_filter expects their packets on the tunnel'];
+  return [link.tunnel ? { ...found, severity: 'warning', impact } : found];
 }
 
 /** Some network cards have no ARP, as on s390x. A bridge and a VXLAN link always need it. */

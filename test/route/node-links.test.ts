@@ -16,6 +16,10 @@ t.test('route.node-links', { skip: needsRoot('iptables-nft') }, async (t) => {
   t.same(await problems(), [], "a spare link with no carrier and no ARP, which holds the node's address too");
   await node.sh('ip link delete spare0');
 
+  await node.sh('ip link set flannel.1 master cni0');
+  t.match(await problems(), { length: 1, 0: { severity: 'warning' } }, 'a tunnel on the bridge may still work');
+  await node.sh('ip link set flannel.1 nomaster');
+
   const [toSelf, toKubelet, toGateway] = [
     [node, '127.0.0.1', 10250],
     [controlPlane, ip.node, 10250],
