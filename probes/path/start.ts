@@ -36,6 +36,8 @@ async function fromPod(way: Way, node: NamedSite, from: Source & { kind: 'pod' }
   const pod = isNamed ? opened : { ...opened, name: from.name };
   if (pod.inside) return { way, into: { node, pod, space: pod.inside }, packet };
   const next = unseeing(way, `the inside of pod ${podLabel(pod)}: ${pod.closed ?? ''}`);
+  // A call to the pod's own address never leaves the pod.
+  if (pod.addresses.includes(packet.dst)) return { way: next, beyond: 'lost' };
   const detached = await detachment(way, node, pod, from.address);
   if (detached) return detached;
   const [carrier, arrival] = [carrierOf(node), arrivalFrom(pod, packet)];

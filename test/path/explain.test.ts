@@ -74,6 +74,13 @@ await t.test('what cannot be read or known is unseen, and is no cause', options,
 
   await node.space.sh('iptables-nft -I FORWARD -m limit --limit 1/hour -j DROP');
   t.match(await explain(t, layout, a, b), { verdict: 'unknown', clear: false, unseen: [/--limit 1\/hour/] });
+
+  await node.space.sh('iptables-nft -I FORWARD -j DROP');
+  t.ok(await works(a, a.address), 'a call to its own address stays in the pod');
+  t.match(await explain(t, layout, a, a, { host: { inNamespace: refused } }), {
+    verdict: 'unknown',
+    causes: { length: 0 },
+  });
 });
 
 await t.test("a mesh's redirect needs its sidecar", options, async (t) => {

@@ -2,6 +2,7 @@ import { statSync } from 'node:fs';
 import { endianness } from 'node:os';
 import pLimit from 'p-limit';
 import { fromNumber } from '../../address.ts';
+import { obtain } from '../../memoized.ts';
 import type { Disk } from '../io/disk.ts';
 import type { Cycle } from '../source.ts';
 
@@ -91,19 +92,24 @@ export async function listNamespaces(cycle: Cycle): Promise<Namespace[]> {
   // Files under /proc/PID/net have one inode per network namespace, and unlike ns/net they need no ptrace right.
   const inodeOf = (folder: string): string | undefined => identityOf(`${folder}/net/dev`)?.split(':')[1];
   const latest = Number((await disk.text('/proc/loadavg'))?.split(' ')[4]);
-  const oldest = new Map(youngestFirst(pids, latest).map((pid) => [inodeOf(`${proc}/${pid}`), pid]));
-  oldest.delete(undefined);
-  oldest.delete(inodeOf('/proc/self'));
+  const members = new Map<string | undefined, number[]>();
+  for (const pid of youngestFirst(pids, latest).reverse())
+    obtain(members, inodeOf(`${proc}/${pid}`), () => []).push(pid);
+  members.delete(undefined);
+  members.delete(inodeOf('/proc/self'));
 
+  async function look([pid, ...others]: number[]): Promise<Namespace[]> {
+    if (pid === undefined) return [];
+    const id = identityOf(`${proc}/${pid}/ns/net`) ?? '';
+    // One namespace with a huge routing table must not cost the list of the others.
+    const glance = await glanceAt(disk, pid).catch(() => undefined);
+    // Once the ids have gone all the way round, the process that seems oldest may be a tool that has just ended.
+    if (!glance && others.length > 0 && inodeOf(`${proc}/${pid}`) === undefined) return look(others);
+    const path = named.get(id) ?? `/proc/${pid}/ns/net`;
+    named.delete(id);
+    return [{ path, pid, glance }];
+  }
   const limit = pLimit(PARALLEL_READS);
-  const inhabited = [...oldest.values()]
-    .sort((a, b) => a - b)
-    .map(async (pid): Promise<Namespace> => {
-      const id = identityOf(`${proc}/${pid}/ns/net`) ?? '';
-      const path = named.get(id) ?? `/proc/${pid}/ns/net`;
-      named.delete(id);
-      // One namespace with a huge routing table must not cost the list of the others.
-      return { path, pid, glance: await limit(glanceAt, disk, pid).catch(() => undefined) };
-    });
-  return [...(await Promise.all(inhabited)), ...[...named.values()].map((path) => ({ path }))];
+  const inhabited = [...members.values()].sort(([a = 0], [b = 0]) => a - b).map((all) => limit(look, all));
+  return [...(await Promise.all(inhabited)).flat(), ...[...named.values()].map((path) => ({ path }))];
 }
