@@ -73,7 +73,9 @@ function errorText(text: string, reading: ErrorReading | undefined, matches: Mat
 
 export async function explain(words: string[], { output }: Options): Promise<number> {
   const piped = words.join() === '-' || (words.length === 0 && !process.stdin.isTTY);
-  const text = (piped ? decodeText(await readInput('-', MAX_TEXT_MIB)) : words.join(' ')).trim();
+  const given = piped ? decodeText(await readInput('-', MAX_TEXT_MIB)) : words.join(' ');
+  // Text that is copied from a web page or a chat has no-break spaces.
+  const text = given.replaceAll('\u00a0', ' ').trim();
   if (text === '') throw new BadInput("explain needs a check's id, an area, or an error's text");
 
   const named = checks.filter(({ id }) => id === text || id.startsWith(`${text}.`));

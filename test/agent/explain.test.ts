@@ -194,6 +194,9 @@ t.test('the command', async (t) => {
     exitCode: 0,
     stdout: /likeliest first[^]*nodenet check --only cni\.\S+,cni\./,
   });
+  t.match(await nodenet(['explain', 'connect: no route to host'.replaceAll(' ', '\u00a0')]), {
+    stdout: /^The error's class is no route/,
+  });
   t.match(await nodenet(['explain', 'out', 'of', 'cheese']), {
     exitCode: 1,
     stdout: /^No check is known to explain this error/,
