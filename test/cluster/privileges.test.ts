@@ -195,7 +195,11 @@ t.test('privileges', { skip: needsImage() || needsKubernetesTools('helm'), timeo
     await Promise.all(nodes.map((node) => agents.conditionWith(node, { status: 'False' })));
     // On a busy machine, helm's own --wait sometimes gives up after a few seconds.
     await helm('uninstall', 'nodenet', '--cascade=foreground');
-    await noAgents();
+    // A pod stays listed for a moment after its agent has ended.
+    await eventually(
+      'the pods to go',
+      async () => (await cluster.get('pods', '--namespace=nodenet')).items.length === 0,
+    );
     await controlPlane.exec([...nodenetCommand, 'cluster', '--remove-conditions']);
     t.same(await conditions(), []);
   });
