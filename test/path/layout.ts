@@ -1,5 +1,7 @@
 // Two nodes with two pods each, on the real kernel. The CNI plugin and kube-proxy are stand-ins: the links, routes, rules
 // and files that they leave. The outside machine is the nodes' switch and gateway, and has no route to any pod.
+import { Disk } from '../../probes/host/io/disk.ts';
+import { listNamespaces } from '../../probes/host/net/namespaces.ts';
 import { withPort } from '../../probes/address.ts';
 import { defineFact } from '../../probes/facts.ts';
 import { liveMachine } from '../../probes/host/live.ts';
@@ -124,6 +126,16 @@ export const apiPod = ({ name, address }, more = {}) => ({
   ...{ hostNetwork: false, ips: [address], containers: [], ...more },
 });
 
+/** The real listing, from a /proc that shows only these pods' own processes. The machine has other tests' pods too. */
+async function namespacesOf(pods) {
+  const pids = pods.map(({ space }) => String(space.pid));
+  class OwnProcesses extends Disk {
+    list = async (path) => (path === '/proc' ? (await super.list(path)).filter(({ name }) => pids.includes(name)) : []);
+  }
+  const disk = new OwnProcesses('/');
+  return listNamespaces({ disk, ownDisk: disk });
+}
+
 /** The node as nodenet reads it, ten minutes from now, so that no pod is new. It sees its own pods' processes only. */
 async function readNode(t, layout, node, { host = {}, files = {}, memory, settings, calls = [] } = {}) {
   const ended = new AbortController();
@@ -138,8 +150,7 @@ async function readNode(t, layout, node, { host = {}, files = {}, memory, settin
     host: {
       ...Object.fromEntries(ofNetwork.map((method) => [method, inNode(method)])),
       inNamespace: (...args) => calls.push(args) && live.inNamespace(...args),
-      namespaces: async () =>
-        (await live.namespaces()).filter(({ pid }) => node.pods.some(({ space }) => space.pid === pid)),
+      namespaces: () => namespacesOf(node.pods),
       clock: { now: Date.now() + 600_000, bootedAt: 0 },
       ...(layout.listed && { apiPods: node.pods.map((pod) => apiPod(pod)) }),
       ...host,
