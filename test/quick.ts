@@ -20,8 +20,8 @@ const folders = [
   'snapshots',
   'sysctl',
 ];
-// These run the command many times.
-const slow = ['image/archive.test.ts', 'packet/sources.test.ts'];
+// These run the command many times, or wait for timeouts.
+const slow = ['image/archive.test.ts', 'image/runtime.test.ts', 'kubelet/dial.test.ts', 'packet/sources.test.ts'];
 
 process.env.NODENET_TEST_QUICK = '1';
 t.setTimeout(0);
