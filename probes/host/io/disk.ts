@@ -9,6 +9,7 @@ const TIMEOUT_SECONDS = 5;
 const MAX_FILE_BYTES = 4 * 2 ** 20;
 const MAX_SYMLINKS = 40;
 const CHUNK_BYTES = 16 * 1024;
+const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW;
 
 // A call that is stuck on a dead mount cannot be cancelled and holds one of libuv's few threads.
 // Later callers wait for the same call instead of losing another thread to it.
@@ -34,7 +35,7 @@ export function hasStuckRead(): boolean {
 type Part = 'whole' | 'head' | 'tail';
 
 async function readRegularFile({ real, stats }: Located, maxBytes: number, part: Part): Promise<Buffer> {
-  const file = await open(bytesOf(real), constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+  const file = await open(bytesOf(real), READ_FLAGS);
   try {
     if (part !== 'whole') {
       const position = part === 'head' ? 0 : Math.max(0, stats.size - maxBytes);
@@ -57,18 +58,21 @@ async function readRegularFile({ real, stats }: Located, maxBytes: number, part:
 
 const scratch = Buffer.allocUnsafeSlow(CHUNK_BYTES);
 
-/** Returns `undefined` for a file that does not fit into one chunk. */
+/** Returns `undefined` for a file that cannot be read, or does not fit into one chunk. */
 function readShort(real: string): string | undefined {
-  const file = openSync(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+  let file: number | undefined;
   try {
+    file = openSync(real, READ_FLAGS);
     for (let size = 0; size < scratch.length;) {
       const bytesRead = readSync(file, scratch, size, scratch.length - size, null);
       if (bytesRead === 0) return scratch.toString('utf8', 0, size);
       size += bytesRead;
     }
     return undefined;
+  } catch {
+    return undefined;
   } finally {
-    closeSync(file);
+    if (file !== undefined) closeSync(file);
   }
 }
 
@@ -119,17 +123,11 @@ export class Disk {
     return (await this.read(path, maxBytes))?.toString();
   }
 
-  /** A file of /proc/PID/net. It never waits, and reading it in place costs a tenth of handing it to a thread. */
+  /** A file of /proc/PID/net. It never waits, so a short one is read in place, which costs less than in a thread. */
   async netText(pid: number | 'self', name: string): Promise<string | undefined> {
-    const path = `/proc/${pid}/net/${name}`;
     const proc = await this.locate('/proc');
-    const read = (): string | undefined => proc && readShort(`${proc.real}/${pid}/net/${name}`);
     // A long file must not keep HTTP waiting, and the general way also knows what each error means.
-    return (
-      (await Promise.resolve()
-        .then(read)
-        .catch(() => undefined)) ?? this.text(path)
-    );
+    return (proc && readShort(`${proc.real}/${pid}/net/${name}`)) ?? this.text(`/proc/${pid}/net/${name}`);
   }
 
   list(path: string): Promise<Dirent[] | undefined> {
