@@ -195,6 +195,7 @@ t.test('privileges', { skip: needsImage() || needsKubernetesTools('helm'), timeo
     await Promise.all(nodes.map((node) => agents.conditionWith(node, { status: 'False' })));
     // On a busy machine, helm's own --wait sometimes gives up after a few seconds.
     await helm('uninstall', 'nodenet', '--cascade=foreground');
+    await noAgents();
     // A pod stays listed for a moment after its agent has ended.
     await eventually(
       'the pods to go',
