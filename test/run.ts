@@ -23,8 +23,8 @@ createInterface({ input: output }).on(
   (line) => routine.test(line) || (quick && line.includes('# SKIP')) || console.log(line),
 );
 
-// The tests on a cluster and in a guest take longest, so they start first.
-const isLong = (file) => /^test\/(cluster|guest)\//.test(file);
+// The tests on a cluster take longest, so they start first. The guest is far too slow beside a cluster, so it waits.
+const isLong = (file) => file.startsWith('test/cluster/');
 const env = { ...process.env, NODENET_TEST_BUILD: quick ? '' : '1', TAP_TIMEOUT: '0' };
 // With NODE_OPTIONS, tap would measure coverage in every Node process that a test starts, which makes each much slower.
 const command = ['-u', 'NODE_OPTIONS', process.execPath, '--import', 'tsx'];

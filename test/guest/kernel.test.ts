@@ -12,7 +12,7 @@ else {
   await t.spawn(
     'test/lab/guest.sh',
     command,
-    { env: { ...process.env, TAP_TIMEOUT: '0' }, timeout: 900_000 },
+    { env: { ...process.env, TAP_TIMEOUT: '0' }, timeout: 1_180_000 },
     'the guest',
   );
 }

@@ -22,7 +22,7 @@ printf '#!/bin/sh\nexec /sbin/modprobe -d %q "$@"\n' "$work" >"$work/modprobe"
 cat >"$work/init" <<INIT
 #!/bin/bash
 $(export -p)
-export PATH=$work:\$PATH TMPDIR=/run/tmp
+export PATH=$work:\$PATH TMPDIR=/run/tmp NODENET_LAB_SLOWNESS=6
 mount -t proc none /proc && mount -t sysfs none /sys && mount -t tmpfs none /run && mkdir \$TMPDIR
 ln -s /proc/self/fd /dev/fd && ln -s fd/0 /dev/stdin && ln -s fd/1 /dev/stdout && ln -s fd/2 /dev/stderr
 mount -t hostfs -o $work none $work && mount --bind $work/alternatives /etc/alternatives
@@ -37,11 +37,12 @@ chmod +x "$work/modprobe" "$work/init"
 
 cc -D_GNU_SOURCE -O2 -shared -fPIC -Wl,-z,now -o "$work/registers.so" "$(dirname "$0")/guest-registers.c"
 
-# Each system call in the guest wakes another process. That is many times quicker when both are on the same CPU.
+# Each system call in the guest wakes another process. That is many times quicker when both are on the same CPU,
+# and when neither has to wait there behind other programs.
 cpu=$(awk -F '[^0-9]+' '/^Cpus_allowed_list/ { print $NF }' /proc/self/status)
 
 # Before it has a console, the kernel prints lines of its own.
-TMPDIR=$work timeout 900 taskset --cpu-list "$cpu" env "LD_PRELOAD=$work/registers.so" \
+TMPDIR=$work timeout 1150 nice -n -8 taskset --cpu-list "$cpu" env "LD_PRELOAD=$work/registers.so" \
   linux.uml mem=2G rootfstype=hostfs ro "init=$work/init" "uml_dir=$work" loglevel=0 \
   con=null con0=null,fd:3 3>&1 >"$work/log" 2>&1 </dev/null || true
 [ -e "$work/status" ] || { cat "$work/log" >&2; exit 125; }

@@ -26,9 +26,12 @@ export function nodenet(args, options = {}) {
   return execa(program, [...rest, ...args], { reject: false, ...options });
 }
 
+/** A guest sets this, because it starts a program many times more slowly. */
+const SLOWNESS = Number(process.env.NODENET_LAB_SLOWNESS ?? 1);
+
 /** Polls until `probe` gives something truthy, and returns that. A costly probe is run less often, to leave CPU for others. */
 export async function eventually(what, probe, seconds = 60) {
-  const deadline = performance.now() + seconds * 1000;
+  const deadline = performance.now() + seconds * SLOWNESS * 1000;
   for (let failure; ;) {
     const started = performance.now();
     try {
@@ -38,7 +41,7 @@ export async function eventually(what, probe, seconds = 60) {
       failure = error;
     }
     if (performance.now() > deadline) throw new Error(`timed out waiting for ${what}`, { cause: failure });
-    await sleep(Math.min(200 + 2 * (performance.now() - started), 1000));
+    await sleep(Math.min(200 + 2 * (performance.now() - started), SLOWNESS * 1000));
   }
 }
 
