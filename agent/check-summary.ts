@@ -23,7 +23,7 @@ export function tally({ checks }: Report): string {
 type Flow = NonNullable<Report['flows']>[number];
 
 export function flowText({ kind, from, to, address }: Flow): string {
-  const isOfPods = ['to-remote-pod', 'from-remote-pod', 'probe'].includes(kind);
+  const isOfPods = ['to-remote-pod', 'from-remote-pod', 'probe', 'singled-out'].includes(kind);
   return `${from} → ${to} (${isOfPods ? address.replace(`:${ANY_PORT}/tcp`, ', any port') : address})`;
 }
 

@@ -1,5 +1,6 @@
-import { contains } from '../address.ts';
+import { addressOf, contains } from '../address.ts';
 import type { Link } from '../host/net/links.ts';
+import type { PodNetwork } from '../node/pods/network.ts';
 import { isCalicoRoute } from '../node/pods/remotes.ts';
 import { isProxyVerdict } from '../node/services/refusals.ts';
 import { serviceAddresses } from '../packet/ipvs.ts';
@@ -87,12 +88,35 @@ function unmet(
     : undefined;
 }
 
+/**
+ * Whether the node asks for the destination on the pods' bridge, or on one of its ports, where nothing can have that
+ * address. A gateway there may be a pod that routes, such as a VPN's.
+ */
+export function isAskedAmongPods(links: Link[], network: PodNetwork, branch: Branch): boolean {
+  const { bridge, pods, subnets } = network;
+  const { dst, out } = branch.packet;
+  if (!bridge || !branch.route || (out !== bridge.name && !pods.some(({ port }) => port === out))) return false;
+  if (goesByGateway(links, branch)) return false;
+  if (out !== bridge.name) return true;
+  const isOnBridge =
+    [...subnets, ...bridge.addresses.map(({ cidr }) => cidr)].some((range) => contains(range, dst)) ||
+    pods.some(({ address }) => address === dst);
+  return !isOnBridge && links.every(({ master, kind }) => master !== bridge.name || kind === 'veth');
+}
+
+/** Whether the packet is handed to another machine than its destination. The node's own address as a gateway means none. */
+export function goesByGateway(links: Link[], { packet, route }: Branch): boolean {
+  const direct = [packet.dst, ...links.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr)))];
+  return route?.hops.some(({ gateway }) => gateway !== undefined && !direct.includes(gateway)) ?? false;
+}
+
 function leadsAstray(links: Link[], { network, remoteOf }: Topology, branch: Branch): boolean {
   const { packet, fate, route } = branch;
   const { dst, out } = packet;
   if (fate !== 'left' || isSentRound(branch)) return false;
   const pod = network.pods.find(({ address }) => address === dst);
-  if (pod) return out !== pod.device && out !== pod.port;
+  if (pod) return (out !== pod.device && out !== pod.port) || goesByGateway(links, branch);
+  if (isAskedAmongPods(links, network, branch)) return true;
   // Calico lends addresses from one node's block to another, and routes each of them by itself.
   const remote = route && isCalicoRoute(route) ? undefined : remoteOf(dst);
   // Calico keeps the routes of its WireGuard link in a table of their own, ahead of the usual ones.

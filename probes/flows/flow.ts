@@ -32,6 +32,7 @@ export const purposes = {
   own: { harm: 'a flow that the configuration lists' },
   'dns-tcp': { harm: 'pods from getting large answers from the cluster DNS', minor: true },
   metrics: { harm: 'metrics-server from reaching the kubelet', minor: true },
+  'singled-out': { harm: 'the traffic of one pod that it names', minor: true },
   egress: { harm: 'pods from reaching the outside', optional: true },
   'node-port': { harm: 'other machines from reaching NodePorts', optional: true },
   relayed: { harm: "other nodes from passing NodePorts' connections on to pods here", optional: true },

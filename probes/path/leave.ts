@@ -1,6 +1,6 @@
 // What becomes of a branch that its namespace has finished with: which link it takes, or which fault ends it.
 import { familyOf } from '../address.ts';
-import { isSentRound, keepsFarSource } from '../flows/causes.ts';
+import { goesByGateway, isAskedAmongPods, isSentRound, keepsFarSource } from '../flows/causes.ts';
 import { listedPods } from '../node/pods/local.ts';
 import { serviceRules } from '../node/services/rules.ts';
 import type { Packet } from '../packet/packet.ts';
@@ -180,6 +180,7 @@ async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Pas
     return [await skipAhead(next, `the way to ${packet.dst}, because ${carrier} carries it`, branch)];
   if (pod) {
     const behind = pod.veth?.master ?? pod.vethName ?? pod.bridge;
+    if (behind === link.name && goesByGateway(node.space.links, branch)) return astray(behind);
     if (behind === undefined || behind === link.name) return [await intoPod(next, node, pod, branch)];
     if (!isSentRound(branch)) return astray(behind);
     return [
@@ -194,6 +195,7 @@ async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Pas
   if (link.name === node.network?.bridgeName && isOwnSubnet(node, packet.dst))
     return [{ way: unseeing(next, `whatever has ${packet.dst} on ${link.name}`), beyond: 'answers' }];
   if (link.kind === 'dummy' || (link.bridge && !link.carrier)) return astray();
+  if (node.network && isAskedAmongPods(node.space.links, node.network, branch)) return astray();
   const stray = await strayFromPeer(way, node, { packet: { ...packet, in: sent.in }, route });
   if (stray) return fail(stray);
   return link.tunnel ? throughTunnel(next, node, link, branch) : [await overNetwork(next, node, link, branch)];

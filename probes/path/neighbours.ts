@@ -11,6 +11,23 @@ export async function fixedNeighbour(space: Space, device: string, address: stri
   );
 }
 
+/** For an entry that has no MAC address. `route` is the text of the route that leads there. */
+export function silentNextHop(
+  { address, device }: Neighbour,
+  route: string,
+  what = 'gateway',
+): Pick<Fault, 'subject' | 'summary' | 'evidence' | 'remedy'> {
+  return {
+    subject: `neighbour ${address}`,
+    summary: `The ${what} ${address} does not answer when this node asks for its MAC address`,
+    evidence: [
+      { source: 'route', text: route },
+      { source: `neighbour on ${device}`, text: `${address} has no MAC address` },
+    ],
+    remedy: { text: `See that this route names the right gateway, and that ${device} is in the right VLAN.` },
+  };
+}
+
 /** Returns a fault if frames for `address` go to a fixed MAC address that none of the `owners` has. */
 export async function staleNeighbour(
   { space, pod, node }: Stop,

@@ -2,7 +2,7 @@
 import { contains } from '../address.ts';
 import { isPublic, masquerading, peerRouting } from '../flows/expected.ts';
 import type { Link } from '../host/net/links.ts';
-import { otherNodes } from '../node/pods/remotes.ts';
+import { isCalicoRoute, otherNodes } from '../node/pods/remotes.ts';
 import { isServiceLink } from '../packet/ipvs.ts';
 import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
@@ -12,7 +12,7 @@ import { trace } from '../packet/trace/trace.ts';
 import { sh } from '../shell.ts';
 import { isOwnSubnet } from './attachment.ts';
 import { masqueradeFault } from './masquerade.ts';
-import { staleNeighbour } from './neighbours.ts';
+import { silentNextHop, staleNeighbour } from './neighbours.ts';
 import { holds, linkNamed, type Site } from './space.ts';
 import { routeFault } from './verdicts.ts';
 import {
@@ -163,6 +163,22 @@ async function isPeerAddress({ network, facts }: NamedSite, address: string): Pr
   return [...peers, ...(network?.remotes.map(({ node }) => node) ?? [])].includes(address);
 }
 
+/**
+ * Returns a fault if the kernel has asked in vain for the machine that a route of its own hands the packet to. Another
+ * node, and a server on the link's own network, may just be down.
+ */
+async function deadEnd({ space, network }: NamedSite, link: Link, branch: Branch): Promise<Fault | undefined> {
+  const { route, packet } = branch;
+  const next = nextHopOf(branch);
+  if (!route || route.dst.endsWith('/0') || isCalicoRoute(route)) return undefined;
+  if (network?.remotes.find(({ subnet }) => contains(subnet, packet.dst))?.subnet === route.dst) return undefined;
+  if (next === packet.dst && link.addresses.some(({ cidr }) => contains(cidr, next))) return undefined;
+  const entry = (await space.neighbours()).find(({ address, device }) => address === next && device === link.name);
+  if (!entry?.states.some((state) => state === 'FAILED' || state === 'INCOMPLETE')) return undefined;
+  const found = silentNextHop(entry, routeText(route), next === packet.dst ? 'address' : 'gateway');
+  return { kind: 'neighbour', check: 'traffic.next-hop', ...found };
+}
+
 /** The branch leaves a node by a link that is neither a pod's nor a tunnel. */
 export async function overNetwork(way: Way, node: NamedSite, link: Link, branch: Branch): Promise<Passage> {
   const { packet } = branch;
@@ -177,6 +193,8 @@ export async function overNetwork(way: Way, node: NamedSite, link: Link, branch:
     const stale = await staleNeighbour(stopOf(node), link.name, next, [theirs]);
     return stale ? fail(stale) : intoNode(unseeing(way, between(neighbour), false), neighbour, theirs, packet);
   }
+  const silent = await deadEnd(node, link, branch);
+  if (silent) return fail(silent);
   const home = homeOf(others, packet.dst);
   const target = home ?? holderOf(others, packet.dst);
   if (target) {

@@ -119,7 +119,7 @@ export const nodeLinks = defineCheck({
   title: "The node's loopback, uplink, pod bridge and tunnels can carry packets",
   about:
     "Loopback must be up with its address. The link that holds the node's address must have a carrier. Neither it nor " +
-    "a tunnel may be a port of the pods' bridge. That bridge and a VXLAN link need ARP, and a local route for each address.",
+    "a tunnel may be a port of the pods' bridge. That bridge and a VXLAN link need ARP. They and loopback need a local route for each address.",
   quietOn: [
     'other links that are down',
     'an address that a second link with a carrier holds too',
@@ -149,7 +149,7 @@ export const nodeLinks = defineCheck({
       ...loopback.flatMap(lostLoopback),
       ...[...uplink, ...ofPods].flatMap((it) => swallowed(it, bridge)),
       ...ofPods.flatMap(withoutArp),
-      ...(await Promise.all(ofPods.map((it) => undelivered(facts, it)))).flat(),
+      ...(await Promise.all([...loopback, ...ofPods].map((it) => undelivered(facts, it)))).flat(),
     ];
     return problems.length > 0 && (await isRecent(facts)) ? skip('the node has only just started') : problems;
   },

@@ -9,6 +9,7 @@ import { isRecent } from '../node/age.ts';
 import { links, neighbours } from '../node/basics.ts';
 import { packetModel } from '../node/packet-model.ts';
 import { routeTo } from '../packet/route/query.ts';
+import { silentNextHop } from '../path/neighbours.ts';
 import { sh } from '../shell.ts';
 
 /** One of the node's own probes, and the machine to which the node hands it. */
@@ -20,6 +21,8 @@ interface Sent {
   owed: boolean;
   link: Link;
   hop: string;
+  /** The route that leads there. */
+  route: string;
 }
 
 async function sentByNode(facts: Facts): Promise<Sent[]> {
@@ -40,10 +43,10 @@ async function sentByNode(facts: Facts): Promise<Sent[]> {
   if (probes.every(({ answered }) => answered)) return [];
   const [model, all] = await Promise.all([facts.get(packetModel), facts.get(links)]);
   const routed = probes.map(async (it): Promise<Sent[]> => {
-    const { type, device, gateway } = await routeTo(model, { dst: it.probe.address });
+    const { type, device, gateway, text } = await routeTo(model, { dst: it.probe.address });
     const link = all.find(({ name }) => name === device);
     const isUplink = type === 'unicast' && link?.carrier && !link.tunnel && it.probe.excuse === undefined;
-    return isUplink ? [{ ...it, link, hop: gateway ?? it.probe.address }] : [];
+    return isUplink ? [{ ...it, link, hop: gateway ?? it.probe.address, route: text }] : [];
   });
   return (await Promise.all(routed)).flat();
 }
@@ -76,23 +79,14 @@ function fixedEntry({ address, device, mac = '' }: Neighbour): Fault {
   };
 }
 
-function silentGateway({ address, device }: Neighbour): Fault {
-  return {
-    subject: `neighbour ${address}`,
-    summary: `The gateway ${address} does not answer when this node asks for its MAC address`,
-    evidence: [{ source: `neighbour on ${device}`, text: `${address} has no MAC address` }],
-    remedy: { text: `See that the node's routes name the right gateway, and that ${device} is in the right VLAN.` },
-  };
-}
-
-function faultOf({ probe, link, hop }: Sent, all: Sent[], known: Neighbour[]): Fault | undefined {
+function faultOf({ probe, link, hop, route }: Sent, all: Sent[], known: Neighbour[]): Fault | undefined {
   const answers = (alike: (it: Sent) => boolean): boolean => all.some((it) => it.answered && alike(it));
   const isEthernet = /^(..:){5}..$/.test(link.mac ?? '');
   if (link.noArp) return isEthernet && !answers((it) => it.link === link) ? arpOff(link) : undefined;
   const entry = known.find(({ address, device }) => address === hop && device === link.name);
   if (!entry || answers((it) => it.hop === hop)) return undefined;
   if (entry.states.includes('PERMANENT')) return fixedEntry(entry);
-  return entry.mac === undefined && hop !== probe.address ? silentGateway(entry) : undefined;
+  return entry.mac === undefined && hop !== probe.address ? silentNextHop(entry, route) : undefined;
 }
 
 export const nextHop = defineCheck({

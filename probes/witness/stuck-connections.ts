@@ -38,10 +38,12 @@ const impactOf = (attempts: Attempt[]): string[] => attempts.slice(0, SHOWN).map
 
 function ofCause(cause: PathCause, attempts: Attempt[], losses: Evidence[]): Problem {
   const { check, subject, kind, severity, summary, evidence, remedy, path, explainedBy = [] } = cause;
+  // Someone may have written the rule to stop just this, or have left pods without egress on purpose. A silent gateway
+  // may lead only to a network that the cluster does not need.
+  const mayBeMinor = kind === 'rule' || kind === 'masquerade' || check === 'traffic.next-hop';
   return {
     subject,
-    // Someone may have written the rule to stop just this, or have left pods without egress on purpose.
-    severity: severity === 'critical' && kind !== 'rule' && kind !== 'masquerade' ? 'critical' : 'warning',
+    severity: severity === 'critical' && !mayBeMinor ? 'critical' : 'warning',
     summary: `Real connections get no answer (${someOf(attempts.slice(0, 1).map(label))}). ${summary}`,
     impact: impactOf(attempts),
     evidence: [...evidence, ...attempts.slice(0, SHOWN).map(signOf), ...losses],

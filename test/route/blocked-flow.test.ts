@@ -1,4 +1,5 @@
 import t from 'tap';
+import { blockedFlow as blockedByFirewall } from '../../probes/firewall/blocked-flow.ts';
 import { blockedFlow } from '../../probes/route/blocked-flow.ts';
 import { needsRoot } from '../lab/namespace.ts';
 import { dial, stageNode } from '../lab/node.ts';
@@ -42,6 +43,13 @@ for (const family of ['ipv4', 'ipv6']) {
         [lab.controlPlane, ip.node, 10250],
         /^No routing rule leads to the local table, so the node does not accept packets for its own address/,
       ],
+      [
+        `${cmd} route add ${ip.controlPlane} dev cni0`,
+        toApi,
+        /^The route ".* dev cni0.*" stops pods from reaching the API/,
+      ],
+      [`${cmd} route add ${ip.controlPlane} dev veth0b`, toApi, /^The route ".* dev veth0b.*" stops/],
+      [`${cmd} route add ${ip.pod} via ${ip.secondPod}`, toApi, /^The route ".* via .* dev cni0.*" stops/],
       [`${cmd} rule del priority 32766`, toApi, /^The lack of the routing rule "32766: from all lookup main"/],
       [`${cmd} route del ${ip.podSubnet}`, toPod, new RegExp(`^The missing route to ${ip.podSubnet} on cni0 stops`)],
       [`${cmd} route add ${ip.pod} via ${ip.controlPlane}`, toPod, /^The route ".* via .* dev eth0.*" stops/],
@@ -62,6 +70,36 @@ for (const family of ['ipv4', 'ipv6']) {
     }
   });
 }
+
+t.test('a route or a rule for one pod, which no other flow is traced for', options, async (t) => {
+  const lab = await stageNode(t);
+  const { ip, pod, secondPod } = lab;
+  const node = inspector(lab.node, lab.root);
+  const problems = async () => [...(await node.problems(blockedFlow)), ...(await node.problems(blockedByFirewall))];
+  const far = '10.244.2.77';
+  await lab.peerPod.sh(`ip address add ${far}/24 dev eth0`);
+
+  await lab.node.sh(`ip route add ${far} via ${ip.controlPlane}; ip route add ${ip.pod} via ${ip.gateway}
+    ip route add 192.168.7.0/24 via ${ip.secondPod}; ip route add unreachable 203.0.113.7
+    iptables -A FORWARD -s ${ip.secondPod} -p tcp --dport 25 -j REJECT; iptables -A FORWARD -d 203.0.113.8 -j DROP`);
+  for (const from of [pod, secondPod]) t.equal(await dial(from, far, 8080), 'ok');
+  t.same(await problems(), [], 'other ways that work, a pod that routes, a closed port and blocked outside hosts');
+  await lab.node.sh(`ip route del ${far}`);
+
+  for (const script of [
+    `ip route add unreachable ${far}`,
+    `ip rule add priority 90 from ${ip.secondPod} prohibit`,
+    `iptables -I FORWARD -d ${far} -j REJECT`,
+  ]) {
+    await lab.node.sh(script);
+    t.not(await dial(secondPod, far, 8080, { wait: 300 }), 'ok', script);
+    const found = await problems();
+    t.match(found, { length: 1, 0: { severity: 'warning', summary: 'stops the traffic of one pod' } });
+    await run(lab.node, found[0].remedy.commands);
+    t.same(await problems(), []);
+    t.equal(await dial(secondPod, far, 8080), 'ok', 'the remedy works');
+  }
+});
 
 t.test('a routed node', options, async (t) => {
   const lab = await stageNode(t, { network: 'routed' });

@@ -28,6 +28,7 @@ t.test('route.node-links', { skip: needsRoot('iptables-nft') }, async (t) => {
   for (const [script, connection, summary] of [
     ['ip link set lo down', toSelf, 'lo is down'],
     ['ip address delete 127.0.0.1/8 dev lo', toSelf, 'lo has lost its address'],
+    ['ip route replace 127.0.0.1 dev eth0 table local', toSelf, 'lo gets no packets for its address'],
     ['ip link set cni0 arp off', toGateway, 'cni0 has ARP turned off'],
     [
       `ip route delete local ${ip.gateway} table local`,

@@ -30,7 +30,9 @@ t.test('traffic.next-hop', { skip: needsRoot('iptables', 'nft') }, async (t) => 
 
   await node.sh(`ip route add ${ip.controlPlane} via 10.77.0.99`);
   t.not(await callApi(), 'ok');
-  t.match(await findings(), [{ summary: 'The gateway 10.77.0.99 does not answer' }]);
+  t.match(await findings(), [
+    { summary: 'The gateway 10.77.0.99 does not answer', evidence: [{ text: /via 10.77.0.99/ }] },
+  ]);
   await node.sh(`ip route del ${ip.controlPlane}`);
 
   await controlPlane.sh('iptables -I INPUT -p tcp --dport 6443 -j DROP');

@@ -80,6 +80,16 @@ await t.test('on a staged node', { skip: needsRoot('iptables', 'conntrack') }, a
     t.match(await found(), { severity: 'warning', subject: `kubelet of ${ip.peer}` });
   });
 
+  await t.test("a route hands one pod's packets to a gateway that is not there", async (t) => {
+    await node.sh(`ip route add ${ip.peerPod} via 10.77.0.98`);
+    t.teardown(await keepCalling(pod, `${ip.peerPod}:8080`));
+    t.not(await dial(pod, ip.peerPod, 8080, { wait: 300 }), 'ok');
+    const evidence = [{ text: `${ip.peerPod} via 10.77.0.98 dev eth0` }];
+    t.match(await found(), { severity: 'warning', subject: 'neighbour 10.77.0.98', evidence });
+    await node.sh(`ip route del ${ip.peerPod}`);
+    t.equal(await dial(pod, ip.peerPod, 8080), 'ok');
+  });
+
   await t.test('a dead server and one-way UDP', async (t) => {
     await peerPod.sh('iptables -A INPUT -p tcp --dport 5432 -j DROP');
     t.teardown(await keepCalling(pod, `${ip.peerPod}:5432`, '10.244.1.77:80', '10.77.0.99:80', '203.0.113.1:443'));

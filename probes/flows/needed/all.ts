@@ -10,6 +10,7 @@ import { agentFlows, kubeletFlows, listenerFlows, tunnelFlows } from './host-flo
 import { egressFlows, hostPortFlows, nodePortFlows } from './outside-flows.ts';
 import { ownFlows } from './own-flows.ts';
 import { podFlows, serviceFlows } from './pod-flows.ts';
+import { singledOutFlows } from './singled-out.ts';
 
 export interface NeededFlows {
   flows: Choices[];
@@ -71,10 +72,11 @@ export const neededFlows = defineFact(async (host, facts): Promise<NeededFlows> 
     // Their loss is no fault, so it is none either if they cannot be worked out, as from an older snapshot.
     const outside = throughNetfilter && around.pods.length > 0 ? [egressFlows, nodePortFlows, hostPortFlows] : [];
     const optional = await Promise.all(outside.map((list) => list(facts, around).catch(() => [])));
+    const named = throughNetfilter ? await singledOutFlows(facts, around).catch(() => []) : [];
     const traceable = [...single.flat(), ...(await agentFlows(facts, around, single[0]).catch(() => []))].filter(
       ({ from }) => throughNetfilter || !around.pods.some((pod) => pod.address === from.address),
     );
-    return [...ofPods.flat(), ...traceable.map((flow) => [flow]), ...optional.flat()];
+    return [...ofPods.flat(), ...traceable.map((flow) => [flow]), ...named, ...optional.flat()];
   });
   const flows = (await Promise.all(perFamily)).flat();
 

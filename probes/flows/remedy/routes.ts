@@ -34,8 +34,11 @@ const routeWords = (route: Route): string[] =>
     .split(' ')
     .filter((word) => !/^(linkdown|dead)$/.test(word));
 
-function leadsThere({ type, device }: RouteAnswer, { behind, astray }: Stuck): boolean {
-  return type === 'local' || (type === 'unicast' && (behind === undefined ? device !== astray : device === behind));
+function leadsThere({ type, device, gateway }: RouteAnswer, { dst, behind, astray }: Stuck): boolean {
+  if (type !== 'unicast') return type === 'local';
+  if (behind === undefined) return device !== astray;
+  // Where the link was the right one, it was the gateway that led astray.
+  return device === behind && (astray !== behind || (gateway ?? dst) === dst);
 }
 
 /** The lookup as it would be without that route or rule. */
@@ -124,7 +127,8 @@ export async function diagnose(facts: Facts, stuck: Stuck, cause: { text: string
   const { subnets, clusterRanges, remotes } = await facts.get(podNetwork);
   const byPolicy = rule && !(rule.action === 'lookup' && ['main', 'default'].includes(rule.table ?? ''));
   if (byPolicy && leadsThere(await without(facts, stuck, { rule }), stuck)) {
-    const range = [...clusterRanges, ...subnets].find((it) => contains(it, dst)) ?? dst;
+    const ranges = [...clusterRanges, ...subnets, ...remotes.map(({ subnet }) => subnet)];
+    const range = ranges.find((it) => contains(it, dst)) ?? dst;
     const exception = ['priority', String(rule.priority - 1), 'to', range, 'lookup', 'main'];
     return {
       subject: routingRuleText(rule),

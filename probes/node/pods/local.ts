@@ -58,7 +58,8 @@ async function fromResults(facts: Facts): Promise<Sighting[]> {
 }
 
 async function fromRoutes(facts: Facts, all: Link[]): Promise<Sighting[]> {
-  const veths = new Map(all.filter(isPodLink).map((link) => [link.name, link]));
+  // A route to a port of a bridge leads to no pod, because the bridge takes the answers.
+  const veths = new Map(all.filter((link) => isPodLink(link) && !link.master).map((link) => [link.name, link]));
   const onVeths = (await facts.get(podRoutes)).filter(({ hops }) => veths.has(hops[0]?.device ?? ''));
   return onVeths.flatMap(({ dst, hops: [hop] }) => {
     const veth = veths.get(hop?.device ?? '');

@@ -93,7 +93,9 @@ export class RoutedJourney extends Journey {
     const crosses = await Promise.all(
       passed.map(async ({ packet }) => (packet.dst === branch.packet.dst ? direct : this.#isRoutedBack(packet))),
     );
-    await this.forward(await this.#cross(passed.filter((_, index) => crosses[index])));
+    const routedBack = (each: OpenBranch): OpenBranch =>
+      each.packet.dst === branch.packet.dst ? each : { ...each, route: this.#router.lookup(each.packet).route };
+    await this.forward(await this.#cross(passed.filter((_, index) => crosses[index]).map(routedBack)));
     const others = passed.filter((_, index) => !crosses[index]);
     await this.dispatch(await this.walk.frames(['input'], others));
   }
