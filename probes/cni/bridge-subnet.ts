@@ -5,6 +5,7 @@ import type { Facts } from '../facts.ts';
 import type { Evidence, Problem, Remedy } from '../finding.ts';
 import type { Link } from '../host/net/links.ts';
 import { namedAddresses } from '../node/addresses.ts';
+import { isRecent } from '../node/age.ts';
 import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
 import { addressPlan } from '../node/cni/address-plan.ts';
@@ -156,7 +157,9 @@ export const bridgeSubnet = defineCheck({
           );
       if (plan && stale.length > 0)
         return Promise.all(stale.map((address) => staleAddress(facts, bridge, address, plan)));
-      return own.filter((it) => it.inUse && !has(bridge, it)).map((it) => lostAddress(bridge, it));
+      const lost = own.filter((it) => it.inUse && !has(bridge, it));
+      // The first pod joins the bridge a moment before the bridge gets its address.
+      return lost.length > 0 && (await isRecent(facts)) ? [] : lost.map((it) => lostAddress(bridge, it));
     });
     return (await Promise.all(problems)).flat();
   },

@@ -28,7 +28,7 @@ export const noConfig = defineCheck({
     "Without a config in the runtime's folder the node stays NotReady. Either no CNI is installed, its pod has not " +
     'started on this node, it writes to another folder than the runtime reads, or CRI-O waits for a network of another name.',
   quietOn: [
-    "the first two minutes after a boot, or while a CNI's pod starts",
+    "the first two minutes after a boot or an install, or while a CNI's pod starts",
     "a copy of a node's files that leaves out the CNI's folder",
   ],
   symptoms: [

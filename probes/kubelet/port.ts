@@ -34,7 +34,7 @@ async function nothingListens(facts: Facts, port: number): Promise<Problem> {
   return {
     subject: 'kubelet listener',
     severity: starting ? 'info' : 'critical',
-    summary: `Nothing listens on port ${port}: the kubelet ${state}${starting ? ', as the node has just booted' : ''}`,
+    summary: `Nothing listens on port ${port}: the kubelet ${state}${starting ? ', as the node has only just started' : ''}`,
     impact: [REFUSED],
     evidence: [
       { source: 'listening sockets', text: `none on ${port}/tcp` },

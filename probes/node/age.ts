@@ -1,10 +1,14 @@
-import type { Facts } from '../facts.ts';
+import { defineFact, type Facts } from '../facts.ts';
 import { clock } from './basics.ts';
+import { ownNode, ownPods } from './cluster.ts';
+import { networks } from './cni/networks.ts';
 
 /** For how many seconds each passing state is no fault. */
 export const graces = {
-  /** After a boot, or after an agent wrote its config. */
+  /** After a boot, after a pod network was installed, or after an agent wrote its config. */
   start: 120,
+  /** A pod network's agent that starts again may take its rules away before it writes them. */
+  agentRestart: 60,
   /** A new pod's links and rules may still be under way. */
   newPod: 30,
   /** The kubelet gives up on creating a sandbox after four minutes. */
@@ -26,8 +30,24 @@ export function isWithin(seconds: number, now: number, time: number): boolean {
   return Math.abs(now - time) < seconds * 1000;
 }
 
-/** Returns whether the node booted, or a file was written, only a short while ago. */
+/** When the pod of the pod network's agent on this node was made. It is 0 where no such pod is known. */
+export const agentPodMadeAt = defineFact(async (_, facts): Promise<number> => {
+  const pods = ((await facts.ifKnown(ownPods)) ?? []).filter(
+    ({ name, hostNetwork, ofDaemonSet }) =>
+      hostNetwork && ofDaemonSet && networks.some(({ agent }) => agent?.pods.test(name)),
+  );
+  return Math.max(0, ...pods.map(({ createdAt = 0 }) => createdAt));
+});
+
+/** A new pod of the agent on a node that has long been Ready is only a restart or an upgrade. */
+async function isInstalling(facts: Facts, now: number): Promise<boolean> {
+  if (!isWithin(graces.start, now, await facts.get(agentPodMadeAt))) return false;
+  const node = await facts.ifKnown(ownNode);
+  return node !== undefined && (!node.ready || isWithin(graces.start, now, node.readyChangedAt ?? 0));
+}
+
+/** Returns whether the node booted, its pod network was installed, or a file was written, only a short while ago. */
 export async function isRecent(facts: Facts, modifiedAt = 0): Promise<boolean> {
   const { now, bootedAt } = await facts.get(clock);
-  return [bootedAt, modifiedAt].some((time) => isWithin(graces.start, now, time));
+  return [bootedAt, modifiedAt].some((time) => isWithin(graces.start, now, time)) || isInstalling(facts, now);
 }

@@ -95,7 +95,7 @@ export async function problemOf(facts: Facts, symptom: Symptom): Promise<Problem
   return {
     subject,
     severity: quiet || starting ? 'info' : 'warning',
-    summary: starting ? `${summary}, as the node has just booted` : summary,
+    summary: starting ? `${summary}, as the node has only just started` : summary,
     impact,
     evidence: [...probes.map(probeEvidence), ...more, ...(cause?.evidence ?? noCause)],
     remedy: {

@@ -33,7 +33,7 @@ export const noEndpoints = defineCheck({
     'any other Service that has no endpoints',
     'a DNS Service that NodeLocal DNS answers for',
     "a DNS Service that the kubelet does not give to pods, as with GKE's Cloud DNS",
-    'the first two minutes after boot',
+    'the first two minutes after a boot, or after the pod network is installed',
   ],
   symptoms: ['has no endpoints', 'has no local endpoints', 'read udp …:53: read: connection refused'],
   async run(facts) {

@@ -9,6 +9,10 @@ import { endpointDrift, type PortDrift } from './facts/endpoint-drift.ts';
 
 const listed = (endpoints: string[]): string => shortList(endpoints) || 'none';
 
+/** Pods ask the DNS over TCP only for large answers. */
+const stopsMuch = ({ target, gone, inRules }: PortDrift): boolean =>
+  gone.length === inRules.length && !target.endsWith(':53/tcp');
+
 function impactOf({ target, inRules, gone, lacking }: PortDrift): string {
   if (inRules.length === 0) return `${target} is refused, though it has ready endpoints`;
   if (gone.length === 0) return `${target} never goes to ${listed(lacking)}`;
@@ -22,7 +26,7 @@ export const staleEndpoints = defineCheck({
   about:
     'A kube-proxy that has stopped, or has lost its watch, leaves rules that send traffic to pods long gone. The ' +
     'targets of the `kubernetes` and DNS Services, in iptables, nftables or IPVS, are compared with a fresh read of ' +
-    'their EndpointSlices. It is critical when no target of a port is a current endpoint.',
+    'their EndpointSlices. It is critical when no target of a port is a current endpoint, but for DNS over TCP.',
   quietOn: [
     'a change that is less than 30 seconds old',
     'a Local traffic policy, or topology hints',
@@ -43,7 +47,7 @@ export const staleEndpoints = defineCheck({
     return [
       {
         subject: 'kube-proxy',
-        severity: ports.some(({ gone, inRules }) => gone.length === inRules.length) ? 'critical' : 'warning',
+        severity: ports.some(stopsMuch) ? 'critical' : 'warning',
         summary: `kube-proxy's rules for ${drifts.map(({ service }) => service).join(' and ')} are out of date`,
         impact: [...ports.map(impactOf), 'other Services are likely to be as stale'],
         evidence: ports.flatMap(({ target, rule, inRules, ready }) => [

@@ -63,7 +63,7 @@ export const agentCrash = defineCheck({
   symptoms: ['failed complete: too many open files', 'Back-off restarting failed container kube-proxy'],
   async run(facts) {
     const crashes = await facts.get(agentCrashes);
-    if (crashes.length > 0 && (await isRecent(facts))) return skip('the node has only just booted');
+    if (crashes.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
     return crashes.map(problemOf);
   },
 });

@@ -126,7 +126,7 @@ export const podStart = defineCheck({
     'a pod that got its sandbox at a later attempt',
     'an app that starts and then crashes',
     'a missing Secret or ConfigMap, which is info',
-    'the first two minutes after boot, while the pod network starts',
+    'the first two minutes after a boot or an install, while the pod network starts',
   ],
   symptoms: [
     'FailedCreatePodSandBox',

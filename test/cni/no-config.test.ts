@@ -3,6 +3,15 @@ import { noConfig } from '../../probes/cni/no-config.ts';
 import { apiNode, bridge, cases, containerdConfig, NET_D, pod } from './nodes.ts';
 
 const empty = { [NET_D]: null };
+// The clock of these nodes is an hour ahead.
+const flannelOf = (seconds, node) => ({
+  files: empty,
+  programs: [],
+  pods: [
+    pod('kube-flannel-ds-abcde', undefined, { ofDaemonSet: true, createdAt: Date.now() + 3_600_000 - seconds * 1000 }),
+  ],
+  nodes: [apiNode('node1', '10.77.0.11', node)],
+});
 
 await cases(t, noConfig, {
   fires: {
@@ -17,6 +26,11 @@ await cases(t, noConfig, {
     ],
     'a folder emptied a moment ago, with no pod to fill it': [
       { files: empty, programs: [], pods: [], fresh: true },
+      { subject: NET_D },
+    ],
+    'an install that has hung for ten minutes': [flannelOf(600, { ready: false }), { subject: NET_D }],
+    'a new pod of the CNI on a node that has long been Ready': [
+      flannelOf(5, { readyChangedAt: 0 }),
       { subject: NET_D },
     ],
     'a runtime that reads another folder': [
@@ -39,6 +53,7 @@ await cases(t, noConfig, {
     'a config': { files: bridge() },
     'a folder with only a kubelet config': {},
     "a CNI's pod that is starting": { files: empty, programs: [], pods: [pod('calico-node-abcde')], fresh: true },
+    'an install on a node that booted long ago': flannelOf(5, { ready: false }),
     'a new AKS node': { files: empty, programs: [], pods: [pod('azure-cns-abcde')], booted: 60_000 },
     'a runtime that has a network all the same': {
       files: empty,

@@ -38,6 +38,13 @@ await t.test('egress that is meant to be masqueraded, and is not, is reported', 
   await nat(`-D ${layout.masquerade}`);
   t.ok(await fails(pod, plan.outside));
   t.match(await result(false), { skipped: /nothing says/ }, 'the site may route the pods');
+  const restarted = { name: 'kube-flannel-ds-abcde', hostNetwork: true, ofDaemonSet: true, ips: [], containers: [] };
+  const host = { apiPods: [{ ...restarted, createdAt: Date.now() + 590_000 }] };
+  t.match(
+    await judge(t, masquerade, layout, { ...config(true), host }),
+    { skipped: /only just started/ },
+    'an upgrade',
+  );
   const { problems } = await result();
   t.match(problems, { length: 1, 0: { subject: 'IPv4 egress', severity: 'warning' } });
   const { results } = await (await layout.read(t, node, config(true))).facts.get(tracedFlows);

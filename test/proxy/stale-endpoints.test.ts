@@ -1,5 +1,6 @@
 import t from 'tap';
 import { staleEndpoints } from '../../probes/proxy/stale-endpoints.ts';
+import { eventually } from '../lab/namespace.ts';
 import { stageNode } from '../lab/node.ts';
 import { standInApi } from './api.ts';
 import { HOUR, inspector } from './inspector.ts';
@@ -15,7 +16,7 @@ for (const mode of ['iptables', 'nftables']) {
       const lab = await stageNode(t, { proxy: 'none' });
       const node = inspector(lab.node, lab.root);
       const [a, b, c] = ['10.244.1.6', '10.244.2.5', '10.244.2.9'];
-      await startKubeProxy(t, lab, { mode, objects: coreServices(lab.ip, [a, b]) });
+      const { publish } = await startKubeProxy(t, lab, { mode, objects: coreServices(lab.ip, [a, b]) });
 
       function api(endpoints, { spec, age = HOUR } = {}) {
         const objects = coreServices(lab.ip, endpoints, spec);
@@ -64,6 +65,14 @@ for (const mode of ['iptables', 'nftables']) {
           name,
         );
       }
+      const [, , dns, slice] = coreServices(lab.ip, [a, b]);
+      publish([...coreServices(lab.ip).slice(0, 2), dns, { ...slice, ports: slice.ports.slice(0, 1) }]);
+      const [ofTcp] = await eventually('the rules without TCP', async () => {
+        const problems = await node.problems(staleEndpoints, { host: current });
+        return problems.length > 0 && problems;
+      });
+      t.match(ofTcp, { severity: 'warning', impact: ['10.96.0.10:53/tcp is refused'] }, 'only DNS over TCP');
+
       t.match(await node.judge(staleEndpoints), { skipped: /credentials/ });
       const down = { ...current, apiServerService: () => Promise.reject(new Error('the API server is down')) };
       t.match(await node.judge(staleEndpoints, { host: down }), { undecided: 'the API server is down' });

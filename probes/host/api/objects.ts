@@ -128,7 +128,7 @@ function refusalOf(seen: z.infer<typeof containerStatus> | undefined): { reason:
 
 export const apiPod = z
   .object({
-    metadata,
+    metadata: metadata.extend({ ownerReferences: list(z.object({ kind: z.string() })) }),
     spec: z.object({
       hostNetwork: z.boolean().default(false),
       dnsPolicy: z.string().default('ClusterFirst'),
@@ -155,6 +155,7 @@ export const apiPod = z
     staticUid: metadata.annotations['kubernetes.io/config.mirror'],
     labels: only(metadata.labels, /^(k8s-app|app|app\.kubernetes\.io\/name)$/),
     createdAt: metadata.creationTimestamp,
+    ...(metadata.ownerReferences.some(({ kind }) => kind === 'DaemonSet') && { ofDaemonSet: true }),
     startedAt: status.startTime,
     deleting: metadata.deletionTimestamp !== undefined,
     phase: status.phase,
