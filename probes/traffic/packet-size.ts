@@ -3,15 +3,16 @@ import { originName } from '../flows/probed/probe.ts';
 import { problemOf, type Symptom } from '../path/probed.ts';
 import { packetSizes, type Sized } from './facts/sizes.ts';
 
-function symptomOf({ peer: { name }, tunnel, along, full, largest }: Sized): Symptom[] {
+function symptomOf({ peer: { name }, tunnel, along, full, largest, rough }: Sized): Symptom[] {
   if (largest === undefined || largest === full) return [];
-  const outer = tunnel
-    ? ` With the ${tunnel.overhead} bytes of ${tunnel.link.name}, the network between the nodes carries ${largest + tunnel.overhead} and must carry ${full + tunnel.overhead}.`
-    : '';
+  const outer =
+    tunnel && !rough
+      ? ` With the ${tunnel.overhead} bytes of ${tunnel.link.name}, the network between the nodes carries ${largest + tunnel.overhead} and must carry ${full + tunnel.overhead}.`
+      : '';
   return [
     {
       subject: `node ${name}`,
-      summary: `Packets of more than ${largest} bytes to the pods of ${name} are lost, while small ones pass`,
+      summary: `Packets of ${rough ? full : `more than ${largest}`} bytes to the pods of ${name} are lost, while small ones pass`,
       impact: ['connections open and then hang: large answers, TLS handshakes and transfers time out'],
       failing: along,
       probes: [along],
@@ -19,10 +20,10 @@ function symptomOf({ peer: { name }, tunnel, along, full, largest }: Sized): Sym
       more: [
         {
           source: `UDP from ${originName(along.from)} to ${along.address}`,
-          text: `${largest} bytes answered, ${largest + 1} and ${full} lost, with no ICMP error to say so`,
+          text: `${largest} bytes answered, ${rough ? '' : `${largest + 1} and `}${full} lost, with no ICMP error to say so`,
         },
       ],
-      advice: `Raise the MTU of the network between the nodes, or lower that of the pod network to ${largest} and recreate the pods.${outer} Compare the MTUs of ${name}'s links too.`,
+      advice: `Raise the MTU of the network between the nodes, or lower that of the pod network${rough ? '' : ` to ${largest}`} and recreate the pods.${outer} Compare the MTUs of ${name}'s links too.`,
       suspects: ['cni.mtu', 'cni.calico-mtu-file'],
     },
   ];

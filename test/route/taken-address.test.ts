@@ -37,6 +37,10 @@ t.test('on the real kernel', { skip: needsRoot('bridge', 'iptables-nft'), timeou
     t.ok(await crosses(), 'the remedy works');
   }
 
+  await lab.node.sh('ip address add 10.244.2.77/24 dev veth0b');
+  t.match(await problems(host), [{ severity: 'warning', subject: 'veth0b 10.244.2.77/24' }], "on a pod's link");
+  await lab.node.sh('ip address del 10.244.2.77/24 dev veth0b');
+
   await lab.node.sh(`ip address add ${ip.peer}/32 dev eth0`);
   t.same(await problems(api(addressed({ ready: 'Unknown' }))), [], 'the address of a node that is gone');
   await lab.node.sh(`ip address add ${ip.controlPlane}/24 dev cni0`);

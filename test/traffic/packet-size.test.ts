@@ -33,6 +33,13 @@ for (const [name, options, largest] of [
   });
 }
 
+t.test("a limit so low that the peer's answers are lost too", { skip }, async (t) => {
+  const lab = await stage(t, { network: 'vxlan', probePod: false });
+  await lab.between('ip length > 500 drop');
+  t.same([await passes(lab, 450), await passes(lab, 451)], [true, false]);
+  t.match((await lab.look(ONLY)).findings, [{ severity: 'warning', summary: /^Packets of .* are lost, while small/ }]);
+});
+
 t.test("a pod's route has a smaller MTU than its link, as under Cilium", { skip }, async (t) => {
   const lab = await stage(t, {});
   await lab.pod.sh('ip route replace $(ip route show default) mtu 1450');

@@ -68,7 +68,9 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
     if (peer?.ready && peer.internalIps[0] === address)
       return { name: `the node ${peer.name}`, source: 'API server', kind: 'node' };
     // Other checks tell of a network that overlaps the pods', and of a stale address of the pod bridge or the tunnel.
-    const isStray = prefixOf(cidr) === bitsOf(familyOf(cidr)) && link.name !== network.bridgeName && !link.tunnel;
+    const isOnPort = link.master !== undefined && link.master === network.bridgeName;
+    const isStray =
+      (isOnPort || prefixOf(cidr) === bitsOf(familyOf(cidr))) && link.name !== network.bridgeName && !link.tunnel;
     const remote = !isStray && !dnsPods.includes(address) ? undefined : remoteOf(address);
     if (!remote) return gatewayOwner(all, defaults, link, cidr);
     const name = `a pod on ${remote.nodeName ?? ''}`;

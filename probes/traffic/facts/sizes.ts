@@ -1,4 +1,4 @@
-import { Absent } from '../../errors.ts';
+import { Absent, recordedOr } from '../../errors.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import { CLOSED_PORT } from '../../flows/probed/origins.ts';
 import { type PeerProbes, peerProbes } from '../../flows/probed/peers.ts';
@@ -19,6 +19,8 @@ export interface Sized extends PeerProbes {
   full: number;
   /** The largest that was answered. It is missing when none was, as behind a firewall that drops UDP. */
   largest: number | undefined;
+  /** The search broke off, so larger ones may pass too. */
+  rough?: true;
 }
 
 /** Both ends of a veth pair are given one MTU. */
@@ -31,16 +33,19 @@ async function fullSize(facts: Facts, { route }: PeerProbes, { from }: Probe): P
  * A peer sends only a few port-unreachables in a row, so each round starts with its largest packet, which gets the first.
  * Each holds the full size again, so that chance loss is not taken for a limit, and a size that is known to pass.
  */
-async function search(host: Host, { address, from }: Probe, full: number): Promise<number | undefined> {
+async function search(host: Host, { address, from }: Probe, full: number): Promise<Pick<Sized, 'largest' | 'rough'>> {
   const aim = { address, port: CLOSED_PORT, netns: from.netns };
   let [passes, lost] = [await host.sendSizes(aim, [full, SMALL]), full];
   for (let attempt = 1; passes !== undefined && passes < full && (lost - passes > 1 || attempt < 4); attempt++) {
     const [low, step] = [passes, Math.ceil((lost - passes) / RUNGS)];
     const rungs = Array.from({ length: Math.ceil((lost - low) / step) }, (_, n) => low + n * step);
     passes = await host.sendSizes({ ...aim, attempt }, [full, ...rungs]);
-    lost = Math.min(lost, (passes ?? 0) + step);
+    // An answer quotes its packet. Where the limit is low, the peer spends its few answers on some that are lost too.
+    if (passes === undefined)
+      return { largest: await recordedOr(host.sendSizes({ ...aim, attempt }, [full, low]), undefined), rough: true };
+    lost = Math.min(lost, passes + step);
   }
-  return passes;
+  return { largest: passes };
 }
 
 /** For each peer that answers small packets without loss, how large a packet gets there. */
@@ -53,7 +58,7 @@ export const packetSizes = defineFact(async (host, facts): Promise<Sized[]> => {
     const mtu = along && isSteady ? await fullSize(facts, probes, along) : undefined;
     if (!along || mtu === undefined) return [];
     const full = Math.min(mtu, LARGEST);
-    return [{ ...probes, along, full, largest: await search(host, along, full) }];
+    return [{ ...probes, along, full, ...(await search(host, along, full)) }];
   });
   const found = (await Promise.all(sized)).flat();
   if (found.length === 0) throw new Absent('no other node answers small packets through the pod network');
