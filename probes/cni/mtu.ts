@@ -13,6 +13,8 @@ import { calicoMtuFile, MTU_FILE } from './facts/calico.ts';
 import { defaultUplink, uplinkTo } from './facts/uplink.ts';
 
 const DEFAULT_MTU = 1500;
+/** That of WireGuard over IPv6. */
+const MOST_OVERHEAD = 80;
 const IPV6_MINIMUM = 1280;
 const HANGS = 'small requests work, while TLS handshakes and large replies can hang';
 
@@ -111,6 +113,13 @@ async function judge(facts: Facts, network: PodNetwork, way: Way): Promise<Probl
   // So small an MTU is the uplink's fault, and the kernel would take IPv6 off a link that is given it.
   const isUplinkWrong = way.mtu < IPV6_MINIMUM;
   const lowered = isUplinkWrong ? undefined : oversized;
+  // Pods that wait while Calico is installed start before Felix has written its file. The node tells them what fits.
+  const isOfInstall =
+    configured?.source === MTU_FILE &&
+    !setting &&
+    !oversized &&
+    largest === DEFAULT_MTU &&
+    largest - way.mtu <= MOST_OVERHEAD;
   const advice = [
     isUplinkWrong && `First see whether a link's MTU was lowered by mistake: ${way.mtu} is very small.`,
     lowered && `Lower the MTU of ${lowered.name} to ${way.mtu}, now and in the CNI's settings.`,
@@ -120,7 +129,7 @@ async function judge(facts: Facts, network: PodNetwork, way: Way): Promise<Probl
   return [
     {
       subject: 'pod MTU',
-      severity: 'warning',
+      severity: isOfInstall ? 'info' : 'warning',
       summary: `${setting || veths.length > 0 ? 'Pods' : 'The tunnel'} may send packets of ${largest} bytes, but only ${way.mtu} fit the way off this node`,
       impact: [HANGS],
       evidence: [
@@ -152,6 +161,7 @@ export const mtu = defineCheck({
     "that leads to other nodes. Running pods' veths, the MTU that new pods will get and the tunnel itself are all compared with it. A narrower hop beyond the node cannot be seen.",
   quietOn: [
     'a smaller pod MTU',
+    'pods that got 1500 before Calico had written its MTU file, which is info',
     "flannel's IPv6 tunnel, which is 20 bytes narrower than its pods by design",
     "Cilium and OVN, which do not set it on the pod's link alone",
     'an idle tunl0 or vxlan.calico, as with peers in the same subnet',

@@ -136,6 +136,7 @@ export async function strayFromPeer(
   return {
     ...{ ...common, check, evidence: [{ ...evidence, text: `${dst} goes by "${evidence.text}"` }, meant] },
     summary: `Node ${node.name} has no route to the pods of node ${peer}, in ${subnet}`,
+    explainedBy: [{ check }],
     remedy: commands ? { text: `${text} Or put the route back.`, ...commands } : { text },
   };
 }

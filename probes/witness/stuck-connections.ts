@@ -39,8 +39,8 @@ const impactOf = (attempts: Attempt[]): string[] => attempts.slice(0, SHOWN).map
 function ofCause(cause: PathCause, attempts: Attempt[], losses: Evidence[]): Problem {
   const { check, subject, kind, severity, summary, evidence, remedy, path, explainedBy = [] } = cause;
   // Someone may have written the rule to stop just this, or have left pods without egress on purpose. A silent gateway
-  // may lead only to a network that the cluster does not need.
-  const mayBeMinor = kind === 'rule' || kind === 'masquerade' || check === 'traffic.next-hop';
+  // may lead only to a network that the cluster does not need, and few pods call themselves through a Service.
+  const mayBeMinor = kind === 'rule' || kind === 'masquerade' || ['traffic.next-hop', 'pod.hairpin'].includes(check);
   return {
     subject,
     severity: severity === 'critical' && !mayBeMinor ? 'critical' : 'warning',
@@ -83,7 +83,11 @@ function ofClass({ peer, attempts, control, example }: FailingClass, losses: Evi
     ],
     path: explanation.hops.flatMap(({ place, steps }) => steps.map((step) => stepEvidence(step, `${place}: `))),
     remedy: { text: `${where} To watch the packets leave: ${sh`tcpdump -ni any host ${server}`}` },
-    explainedBy: peerName === undefined ? [] : [{ check: 'traffic.peers', subject: `node ${peerName}` }],
+    // Without Calico's routes, the pods of other nodes look like the outside.
+    explainedBy:
+      peerName === undefined
+        ? [{ check: 'cni.calico-bgp' }]
+        : [{ check: 'traffic.peers', subject: `node ${peerName}` }],
     probed: true,
   };
 }

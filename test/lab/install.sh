@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests run against: Debian packages, and Kubernetes from conda-forge.
-# With --bench, also what the benchmarks need. It starts and enables no service, and does nothing when all is in place.
+# With --bench, also what the benchmarks need, and with --s390x the emulated machine. It starts and enables no service,
+# and does nothing when all is in place.
 set -euo pipefail
 
 packages=(
@@ -10,6 +11,9 @@ packages=(
   user-mode-linux kmod ipvsadm
 )
 [ "${1:-}" != --bench ] || packages+=(time wrk prometheus-node-exporter)
+[ "${1:-}" != --s390x ] || packages+=(
+  qemu-system-misc mmdebstrap cpio gcc-{s390x,aarch64,powerpc64le}-linux-gnu libc6-dev-{s390x,arm64,ppc64el}-cross
+)
 services=(containerd firewalld ufw prometheus prometheus-node-exporter)
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd coredns kubernetes-helm actionlint)
 cache=${NODENET_LAB_CACHE:-/var/cache/nodenet-lab}
@@ -55,3 +59,5 @@ environment kubernetes "${conda[@]}"
 environment node24 nodejs=24
 # Debian's Prometheus is built without Kubernetes discovery.
 environment prometheus prometheus
+
+[ "${1:-}" != --s390x ] || [ -e "$cache/s390x/root.cpio" ] || "$(dirname "$0")/../s390x/make-root.sh" "$cache/s390x"
