@@ -1,5 +1,6 @@
 import { defineCheck, skip } from '../check.ts';
 import type { Problem } from '../finding.ts';
+import { isAgentRestarting } from '../node/age.ts';
 import { type AgentSigns, kubeletRuns, logsOf, mayBeStarting, signsOf } from '../node/cni/agents.ts';
 import { configInUse } from '../node/cni/config-in-use.ts';
 import { type Agent, multusDaemon } from '../node/cni/networks.ts';
@@ -37,6 +38,7 @@ export const agent = defineCheck({
   quietOn: [
     'networks that need no agent, and unknown ones',
     'the first two minutes after a boot or an install',
+    'the first minute of a new pod of the agent, as in an upgrade',
     'a leftover config, which has its own check',
   ],
   symptoms: [
@@ -59,7 +61,7 @@ export const agent = defineCheck({
     const problems: Problem[] = [];
     for (const daemon of needed) {
       const signs = await signsOf(facts, daemon);
-      if (signs.running) continue;
+      if (signs.running || (signs.pod && (await isAgentRestarting(facts)))) continue;
       // The judgement needs the node's pods. This says why they are not known.
       if (!signs.podsKnown) await facts.get(sandboxes);
       if (!(await mayBeStarting(facts, daemon, modifiedAt))) problems.push(notRunning(daemon, signs, path));

@@ -7,7 +7,7 @@ import { networks } from './cni/networks.ts';
 export const graces = {
   /** After a boot, after a pod network was installed, or after an agent wrote its config. */
   start: 120,
-  /** A pod network's agent that starts again may take its rules away before it writes them. */
+  /** A new pod of a pod network's agent runs its init containers, and may then write its rules anew. */
   agentRestart: 60,
   /** A new pod's links and rules may still be under way. */
   newPod: 30,
@@ -31,13 +31,18 @@ export function isWithin(seconds: number, now: number, time: number): boolean {
 }
 
 /** When the pod of the pod network's agent on this node was made. It is 0 where no such pod is known. */
-export const agentPodMadeAt = defineFact(async (_, facts): Promise<number> => {
+const agentPodMadeAt = defineFact(async (_, facts): Promise<number> => {
   const pods = ((await facts.ifKnown(ownPods)) ?? []).filter(
     ({ name, hostNetwork, ofDaemonSet }) =>
       hostNetwork && ofDaemonSet && networks.some(({ agent }) => agent?.pods.test(name)),
   );
   return Math.max(0, ...pods.map(({ createdAt = 0 }) => createdAt));
 });
+
+/** Returns whether the pod network's agent has a pod here that may not have begun its work yet. */
+export async function isAgentRestarting(facts: Facts): Promise<boolean> {
+  return isWithin(graces.agentRestart, (await facts.get(clock)).now, await facts.get(agentPodMadeAt));
+}
 
 /** A new pod of the agent on a node that has long been Ready is only a restart or an upgrade. */
 async function isInstalling(facts: Facts, now: number): Promise<boolean> {

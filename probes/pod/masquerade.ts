@@ -3,8 +3,7 @@ import { defineCheck, skip } from '../check.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import { isPublic, masquerading } from '../flows/expected.ts';
 import { outsideAddress } from '../flows/surroundings.ts';
-import { agentPodMadeAt, graces, isRecent, isWithin } from '../node/age.ts';
-import { clock } from '../node/basics.ts';
+import { isAgentRestarting, isRecent } from '../node/age.ts';
 import type { LocalPod } from '../node/pods/network.ts';
 import type { Branch } from '../packet/trace/branch.ts';
 import { trace } from '../packet/trace/trace.ts';
@@ -62,8 +61,7 @@ export const masquerade = defineCheck({
     const meant = await facts.get(masquerading);
     if (!meant) return skip('nothing says that the pod network masquerades');
     if (await isRecent(facts)) return skip('the node has only just started');
-    if (isWithin(graces.agentRestart, (await facts.get(clock)).now, await facts.get(agentPodMadeAt)))
-      return skip("the pod network's agent has only just started");
+    if (await isAgentRestarting(facts)) return skip("the pod network's agent has only just started");
     const node = await facts.get(site);
     return (await Promise.all(families.map((family) => problemsIn(node, family, meant)))).flat();
   },

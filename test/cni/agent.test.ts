@@ -1,6 +1,6 @@
 import t from 'tap';
 import { agent } from '../../probes/cni/agent.ts';
-import { calico, cases, cilium, flannel, installed, multus, nodename, pod, subnetEnv } from './nodes.ts';
+import { apiNode, calico, cases, cilium, flannel, installed, multus, nodename, pod, subnetEnv } from './nodes.ts';
 
 const bin = installed('/opt/cni/bin', 'cilium-cni', 'calico', 'calico-ipam', 'loopback', 'portmap');
 const onCilium = { files: { ...cilium, ...bin }, programs: [] };
@@ -35,6 +35,11 @@ await cases(t, agent, {
   quiet: {
     'a running agent': { ...onCilium, programs: ['cilium-agent'], pods: [] },
     'an agent that is starting': { ...onCilium, pods: [pod('cilium-abcde')], booted: 30_000 },
+    'a new pod in an upgrade': {
+      ...onCilium,
+      pods: [pod('cilium-abcde', undefined, { ofDaemonSet: true, createdAt: Date.now() + 3_600_000 })],
+      nodes: [apiNode('node1', '10.77.0.11')],
+    },
     'a bare folder': { files: cilium },
     'a missing nodename, which is the more exact finding': { files: calico(), programs: [], pods: [] },
     'flannel, whose plugin works without its agent': {

@@ -24,6 +24,7 @@ const causes = {
   'calico-vxlan-host-endpoint-node1': hostEndpoint,
   'calico-vxlan-nodename-node1': noNodename,
   'calico-vxlan-reject-node1': rejected,
+  'calico-vxlan-tunnel-port-node1': { check: 'firewall.blocked-flow', summary: /tunnel between nodes/ },
   'flannel-hostgw-nft-forward-node1': rejected,
   'flannel-hostgw-nft-reject-node1': rejected,
   'flannel-vxlan-leftover-node1': { check: 'cni.stale-config', summary: /10-calico.conflist wins/ },
