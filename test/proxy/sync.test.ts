@@ -1,4 +1,4 @@
-import { cpSync, mkdirSync, readdirSync, rmSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { release } from 'node:os';
 import t from 'tap';
 import { parseProxyMetrics } from '../../probes/host/kube-proxy.ts';
@@ -20,7 +20,7 @@ t.test(
   async (t) => {
     const lab = await stageNode(t, { proxy: 'none' });
     const extensions = scratch(t);
-    const installed = readdirSync('/usr/lib').find((name) => /-linux-gnu$/.test(name));
+    const installed = readdirSync('/usr/lib').find((name) => existsSync(`/usr/lib/${name}/xtables`));
     cpSync(`/usr/lib/${installed}/xtables`, extensions, { recursive: true, verbatimSymlinks: true });
     rmSync(`${extensions}/libxt_statistic.so`);
     mkdirSync(lab.root + logFolder, { recursive: true });
