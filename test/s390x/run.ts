@@ -62,7 +62,8 @@ t.test('s390x', { skip, timeout: 1_000_000 }, async (t) => {
   t.same([little['byte order'], little.kernel], ['LE', kernel], 'what a little-endian kernel sends is read right');
 
   await compileFor('s390x');
-  const { stdout } = await execa('test/s390x/guest.sh', [machine, folder, 'node', bundle]);
+  // Under QEMU 7.2, the code that V8 compiles while it runs crashes at random places.
+  const { stdout } = await execa('test/s390x/guest.sh', [machine, folder, 'node', '--jitless', bundle]);
   const big = told(stdout);
   t.comment(stdout.replace(/^\{"name".*\n?/gm, ''));
   t.same([big['byte order'], big.kernel], ['BE', kernel], 'and what a big-endian one sends');
