@@ -106,8 +106,9 @@ export function isAskedAmongPods(links: Link[], network: PodNetwork, branch: Bra
 
 /** Whether the packet is handed to another machine than its destination. The node's own address as a gateway means none. */
 export function goesByGateway(links: Link[], { packet, route }: Branch): boolean {
-  const direct = [packet.dst, ...links.flatMap(({ addresses }) => addresses.map(({ cidr }) => addressOf(cidr)))];
-  return route?.hops.some(({ gateway }) => gateway !== undefined && !direct.includes(gateway)) ?? false;
+  const isOwn = (address: string): boolean =>
+    links.some(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === address));
+  return route?.hops.some(({ gateway }) => gateway !== undefined && gateway !== packet.dst && !isOwn(gateway)) ?? false;
 }
 
 function leadsAstray(links: Link[], { network, remoteOf }: Topology, branch: Branch): boolean {

@@ -24,7 +24,7 @@ function singles(named: (string | undefined)[]): string[] {
   return addresses.slice(0, MAX_ADDRESSES).filter(isAddress).map(canonical);
 }
 
-/** A pod's own route has no gateway. */
+/** A route to a pod's own link is the CNI's, and singles nothing out. */
 const namedByRoutes = whileSame((routes: Route[]) =>
   singles(
     routes
