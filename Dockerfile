@@ -32,9 +32,10 @@ COPY LICENSE manifests/alive.js /opt/nodenet/
 COPY --from=build /opt/nodenet/dist /opt/nodenet/dist
 COPY --from=native /native/sockets.node /opt/nodenet/native/
 
-# A small young generation, collections between cycles and one arena for all threads save memory.
+# A small young generation, collections between cycles and one arena for all threads save memory. So does a fixed size
+# from which glibc gives freed blocks back at once. One helper thread is enough for so small a heap.
 # A read that is stuck on a dead mount holds one of the threads.
-ENV NODE_OPTIONS="--max-semi-space-size=1 --expose-gc" MALLOC_ARENA_MAX=1 UV_THREADPOOL_SIZE=16
+ENV NODE_OPTIONS="--max-semi-space-size=2 --expose-gc --v8-pool-size=1" MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072 UV_THREADPOOL_SIZE=16
 LABEL org.opencontainers.image.title=nodenet \
   org.opencontainers.image.description="Names the cause when a Kubernetes node's networking is broken" \
   org.opencontainers.image.licenses=Apache-2.0

@@ -1,4 +1,5 @@
 import ipaddr from 'ipaddr.js';
+import { recalled } from './memoized.ts';
 
 export const families = ['ipv4', 'ipv6'] as const;
 export type Family = (typeof families)[number];
@@ -10,8 +11,11 @@ export interface Span {
   last: bigint;
 }
 
+/** A node can have 100,000 routes, and ipaddr.js takes ten times as long to read an address of this usual form. */
+const PLAIN_IPV4 = /^(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(?:\.(?!$)|$)){4}$/;
+
 export function isAddress(text: string): boolean {
-  return ipaddr.IPv4.isValidFourPartDecimal(text) || ipaddr.IPv6.isValid(text);
+  return PLAIN_IPV4.test(text) || ipaddr.IPv6.isValid(text);
 }
 
 export function isCidr(text: string): boolean {
@@ -26,10 +30,7 @@ export function bitsOf(family: Family): number {
   return family === 'ipv4' ? 32 : 128;
 }
 
-const PLAIN_IPV4 = /^(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(?:\.(?!$)|$)){4}$/;
-
 export function toNumber(address: string): bigint {
-  // A node can have 100,000 routes, and ipaddr.js takes ten times as long.
   if (PLAIN_IPV4.test(address)) return BigInt(address.split('.').reduce((sum, part) => sum * 256 + Number(part), 0));
   return BigInt(`0x${Buffer.from(ipaddr.parse(address).toByteArray()).toString('hex')}`);
 }
@@ -41,7 +42,7 @@ export function fromNumber(value: bigint, family: Family): string {
 
 /** The one spelling of an address that compares as a string. An IPv4-mapped address becomes IPv4. */
 export function canonical(address: string): string {
-  return ipaddr.process(address).toString();
+  return PLAIN_IPV4.test(address) ? address : ipaddr.process(address).toString();
 }
 
 export function addressOf(cidr: string): string {
@@ -54,12 +55,17 @@ export function prefixOf(cidr: string): number {
   return slash < 0 ? bitsOf(familyOf(cidr)) : Number(cidr.slice(slash + 1));
 }
 
-export function spanOf(cidr: string): Span {
+/** Whether it is an address, or a prefix that holds only one. */
+export function isSingle(cidr: string): boolean {
+  return prefixOf(cidr) === bitsOf(familyOf(cidr));
+}
+
+export const spanOf = recalled(1000, (cidr: string): Readonly<Span> => {
   const family = familyOf(cidr);
   const hosts = (1n << BigInt(bitsOf(family) - prefixOf(cidr))) - 1n;
   const first = toNumber(addressOf(cidr)) & ~hosts;
   return { family, first, last: first | hosts };
-}
+});
 
 /** 10.244.1.1/24 gives 10.244.1.0/24. */
 export function networkOf(cidr: string): string {

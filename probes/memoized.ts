@@ -1,7 +1,7 @@
 /** Returns what `known` holds for the key. If it holds nothing, the value is made now and kept. */
 export function obtain<K, V>(known: Map<K, V>, key: K, make: () => V): V {
-  const value = known.get(key) ?? make();
-  known.set(key, value);
+  let value = known.get(key);
+  if (value === undefined) known.set(key, (value = make()));
   return value;
 }
 
@@ -29,5 +29,14 @@ export function whileAlike<V>(): (key: object, tag: unknown, compute: () => V) =
     const value = kept?.text === text ? kept.value : compute();
     known.set(key, { text, value });
     return value;
+  };
+}
+
+/** Keeps the values of up to `most` keys, and then starts again. For what every cycle would work out anew from the same text. */
+export function recalled<K, V>(most: number, compute: (key: K) => V): (key: K) => V {
+  const known = new Map<K, V>();
+  return (key) => {
+    if (known.size > most) known.clear();
+    return obtain(known, key, () => compute(key));
   };
 }

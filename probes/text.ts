@@ -13,3 +13,18 @@ export function firstOf(items: string[], most: number): string[] {
 export function shortList(items: string[], most = 5): string {
   return [items.slice(0, most).join(', '), ...firstOf(items, most).slice(most)].join(' ');
 }
+
+// Intl and localeCompare would do for what follows, but their first use maps 7 MiB of tables into every agent.
+
+/** `a, b and c` */
+export function inWords(items: string[]): string {
+  return [items.slice(0, -1).join(', '), items.at(-1)].filter(Boolean).join(' and ');
+}
+
+export const byText = (a: string, b: string): number => Number(a > b) - Number(a < b);
+
+/** Compares versions such as 1.10.0. */
+export function isNewer(a: string, b: string): boolean {
+  const padded = (version: string): string => version.replace(/\d+/g, (it) => it.padStart(10, '0'));
+  return padded(a) > padded(b);
+}

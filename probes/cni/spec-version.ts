@@ -5,13 +5,11 @@ import type { Evidence, Problem } from '../finding.ts';
 import { cniConfigs } from '../node/cni/configs.ts';
 import { kubeletPresence } from '../node/installation.ts';
 import { runtime } from '../node/runtime.ts';
-import { shortList } from '../text.ts';
+import { isNewer, shortList } from '../text.ts';
 import { pluginFiles } from './facts/plugin-files.ts';
 import { PODS_STUCK } from './wording.ts';
 
 const published = ['0.1.0', '0.2.0', '0.3.0', '0.3.1', '0.4.0', '1.0.0', '1.1.0'];
-
-const isNewer = (a: string, b: string): boolean => a.localeCompare(b, 'en', { numeric: true }) > 0;
 
 /** A plugin that is asked for a newer version than it can speak. */
 interface Mismatch {

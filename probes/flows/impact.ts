@@ -1,6 +1,7 @@
 import { withPort } from '../address.ts';
 import { type Evidence, severities, type Severity } from '../finding.ts';
 import type { Step } from '../packet/trace/branch.ts';
+import { inWords } from '../text.ts';
 import { ANY_PORT, type End, type Failure, type Flow, isOptional, purposeOf, purposes } from './flow.ts';
 
 /** `pod → 10.96.0.1:443/tcp`, `pod → 10.244.2.5 (any port)` or `pod → the outside` */
@@ -50,7 +51,6 @@ export interface Harm {
 }
 
 const order = Object.keys(purposes);
-const list = new Intl.ListFormat('en-GB');
 
 function severityOf({ flow, partial }: Failure): Severity {
   if (isOptional(flow)) return 'info';
@@ -70,7 +70,7 @@ function headline(worst: Failure, sorted: Failure[]): string {
     .filter((it) => severityOf(it) === severityOf(worst) && it.partial === worst.partial)
     .map(parts)
     .flatMap(([who, whom]) => (who === callers && whom !== undefined ? [whom] : []));
-  const harm = [callers, target && list.format(new Set(targets))].filter(Boolean).join(' from reaching ');
+  const harm = [callers, target && inWords([...new Set(targets)])].filter(Boolean).join(' from reaching ');
   return worst.partial ? `${harm}, some of the time` : harm;
 }
 

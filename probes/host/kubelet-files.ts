@@ -1,6 +1,7 @@
 import { parseAllDocuments } from 'yaml';
 import * as z from 'zod';
 import { messageOf } from '../errors.ts';
+import { recalled } from '../memoized.ts';
 import { decodeText } from '../text.ts';
 import type { Disk } from './io/disk.ts';
 import type { Process } from './processes.ts';
@@ -44,14 +45,18 @@ export interface KubeletFileSource {
   kubeconfigServer(path: string): Promise<string | undefined>;
 }
 
+/** Kubernetes reads only the first. */
+const firstDocument = recalled(8, (text: string): unknown => {
+  const [first] = parseAllDocuments(text, { uniqueKeys: false, logLevel: 'error', version: '1.1' });
+  if (first?.errors[0]) throw first.errors[0];
+  return first?.toJS();
+});
+
 /** Parses YAML or JSON that may hold secrets: the parser's own message would quote the text. */
 export function parseYamlFile<T>(path: string, text: string, schema: z.ZodType<T>): T {
   let document: unknown;
   try {
-    // Kubernetes reads only the first document.
-    const [first] = parseAllDocuments(text, { uniqueKeys: false, logLevel: 'error', version: '1.1' });
-    if (first?.errors[0]) throw first.errors[0];
-    document = first?.toJS();
+    document = firstDocument(text);
   } catch (cause) {
     const line = z.object({ linePos: z.array(z.object({ line: z.number() })) }).safeParse(cause).data?.linePos[0]?.line;
     throw new Error(`${path} is not valid YAML${line === undefined ? '' : ` at line ${line}`}`, { cause });

@@ -1,4 +1,4 @@
-import { open } from 'node:fs/promises';
+import { closeSync, constants as fileFlags, openSync } from 'node:fs';
 import { constants, endianness } from 'node:os';
 import { getSystemErrorMap, getSystemErrorName } from 'node:util';
 import ipaddr from 'ipaddr.js';
@@ -78,20 +78,16 @@ function checked(call: string, result: number): number {
   return result;
 }
 
-/**
- * A new non-blocking socket, for Node's own `net` or `dgram` to take over. The caller must close it.
- * Rejects with `Absent` without the native module, and where the agent may not enter `netns`.
- */
-export async function openDescriptor({ family, type, protocol = 0 }: SocketKind, netns?: string): Promise<number> {
+function openDescriptor({ family, type, protocol = 0 }: SocketKind, netns?: string): number {
   const calls = native();
-  const file = netns === undefined ? undefined : await open(netns);
+  const file = netns === undefined ? undefined : openSync(netns, fileFlags.O_NONBLOCK);
   try {
-    const fd = calls.open(families[family], types[type], protocol, file?.fd ?? -1);
-    if (file && fd === -constants.errno.EPERM)
+    const fd = calls.open(families[family], types[type], protocol, file ?? -1);
+    if (file !== undefined && fd === -constants.errno.EPERM)
       throw new Absent('entering another network namespace takes the SYS_ADMIN capability');
     return checked('opening a socket', fd);
   } finally {
-    await file?.close();
+    if (file !== undefined) closeSync(file);
   }
 }
 
@@ -106,12 +102,12 @@ export class NativeSocket {
   #waiting: { events: number; wake: () => void }[] = [];
   #closed = false;
 
-  /** Rejects as `openDescriptor` does. */
-  static async open(kind: SocketKind, { signal, netns }: SocketScope): Promise<NativeSocket> {
-    const socket = new NativeSocket(await openDescriptor(kind, netns), signal);
-    if (signal.aborted) socket.close();
-    signal.throwIfAborted();
-    return socket;
+  /** Rejects with `Absent` without the native module, and where the agent may not enter `netns`. */
+  static open(kind: SocketKind, { signal, netns }: SocketScope): Promise<NativeSocket> {
+    return new Promise((resolve) => {
+      signal.throwIfAborted();
+      resolve(new NativeSocket(openDescriptor(kind, netns), signal));
+    });
   }
 
   private constructor(fd: number, signal: AbortSignal) {
@@ -187,6 +183,16 @@ export class NativeSocket {
       const size = checked('receive', native().receive(this.#fd, inbox, from));
       return { data: Buffer.from(inbox.subarray(0, size)), from: decode(from) };
     });
+  }
+
+  /** Throws away all that has arrived, with no wait, and returns whether there was anything. */
+  discard(): boolean {
+    const [data, from] = [Buffer.alloc(1), Buffer.alloc(ADDRESS_BYTES)];
+    for (let count = 0; ; count++) {
+      const size = native().receive(this.#fd, data, from);
+      if (size === -constants.errno.EAGAIN) return count > 0;
+      if (size !== -constants.errno.ENOBUFS) checked('receive', size);
+    }
   }
 
   /** After `close`, the number may belong to another file. */

@@ -1,6 +1,6 @@
 import { defineRememberedFact, type Facts } from '../facts.ts';
 import type { Evidence } from '../finding.ts';
-import { protocolCounters } from '../host/activity/protocol-counters.ts';
+import { protocolCounter } from '../host/activity/protocol-counters.ts';
 import { type Samples, sampleTime, withSample } from './counter.ts';
 import { kubeletPresence } from './installation.ts';
 
@@ -38,43 +38,35 @@ const readers: Record<string, Reader> = {
       what: `were dropped at netfilter queue ${place}, whose program does not keep up`,
       lost: Number(full) + Number(unsent),
     })),
-  snmp(text) {
-    const {
-      TcpInCsumErrors = 0,
-      TcpInSegs,
-      UdpInCsumErrors = 0,
-      UdpInDatagrams,
-      IpInAddrErrors = 0,
-    } = protocolCounters(text);
-    return [
-      { kind: 'checksum', place: 'TCP', what: 'of TCP had a wrong checksum', lost: TcpInCsumErrors, passed: TcpInSegs },
-      {
-        kind: 'checksum',
-        place: 'UDP',
-        what: 'of UDP had a wrong checksum',
-        lost: UdpInCsumErrors,
-        passed: UdpInDatagrams,
-      },
-      {
-        kind: 'routing',
-        place: 'IpInAddrErrors',
-        what: 'were for another address, and were not forwarded',
-        lost: IpInAddrErrors,
-      },
-    ];
-  },
-  netstat(text) {
-    const { TcpExtIPReversePathFilter = 0, IpExtInNoRoutes = 0 } = protocolCounters(text);
-    return [
-      {
-        kind: 'routing',
-        place: 'IPReversePathFilter',
-        what: 'were dropped by rp_filter',
-        lost: TcpExtIPReversePathFilter,
-      },
-      { kind: 'routing', place: 'InNoRoutes', what: 'had no route', lost: IpExtInNoRoutes },
-    ];
-  },
+  snmp: (text) => [
+    ...['Tcp', 'Udp'].map((protocol): Omit<Loss, 'file'> => ({
+      kind: 'checksum',
+      place: protocol.toUpperCase(),
+      what: `of ${protocol.toUpperCase()} had a wrong checksum`,
+      lost: protocolCounter(text, protocol, 'InCsumErrors') ?? 0,
+      passed: protocolCounter(text, protocol, protocol === 'Tcp' ? 'InSegs' : 'InDatagrams'),
+    })),
+    {
+      kind: 'routing',
+      place: 'IpInAddrErrors',
+      what: 'were for another address, and were not forwarded',
+      lost: protocolCounter(text, 'Ip', 'InAddrErrors') ?? 0,
+    },
+  ],
+  netstat: (text) => [
+    {
+      kind: 'routing',
+      place: 'IPReversePathFilter',
+      what: 'were dropped by rp_filter',
+      lost: protocolCounter(text, 'TcpExt', 'IPReversePathFilter') ?? 0,
+    },
+    {
+      kind: 'routing',
+      place: 'InNoRoutes',
+      what: 'had no route',
+      lost: protocolCounter(text, 'IpExt', 'InNoRoutes') ?? 0,
+    },
+  ],
   softnet_stat: (text) => [
     {
       kind: 'backlog',

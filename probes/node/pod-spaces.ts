@@ -3,6 +3,7 @@ import { recordedOr } from '../errors.ts';
 import { defineFact, type Facts } from '../facts.ts';
 import type { Link } from '../host/net/links.ts';
 import type { Glance } from '../host/net/namespaces.ts';
+import { byText } from '../text.ts';
 import { graces, isWithin } from './age.ts';
 import { clock, links } from './basics.ts';
 import { attachments, liveAttachments } from './cni/address-plan.ts';
@@ -111,5 +112,5 @@ export const podSpaces = defineFact(async (_, facts): Promise<PodSpace[]> => {
   }
   const sandboxed = new Set(known.all.filter((it) => SANDBOXED.test(it.sandbox?.runtimeHandler ?? '')).map(podName));
   const pods = [...new Set(byAddress.values())].map((pod) => ({ ...pod, sandboxed: sandboxed.has(pod.name ?? '') }));
-  return pods.sort((a, b) => a.addresses.join().localeCompare(b.addresses.join()));
+  return pods.sort((a, b) => byText(a.addresses.join(), b.addresses.join()));
 });

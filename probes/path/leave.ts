@@ -1,5 +1,5 @@
 // What becomes of a branch that its namespace has finished with: which link it takes, or which fault ends it.
-import { familyOf } from '../address.ts';
+import { familyOf, isSingle } from '../address.ts';
 import { goesByGateway, isAskedAmongPods, isSentRound, keepsFarSource } from '../flows/causes.ts';
 import { listedPods } from '../node/pods/local.ts';
 import { serviceRules } from '../node/services/rules.ts';
@@ -128,7 +128,7 @@ async function leavePod(way: Way, stop: Stop & { pod: Pod }, branch: Branch): Pr
 /** The address is in the node's own pod subnet, and nothing there can have it. */
 async function isVacant(node: NamedSite, { packet: { dst }, route }: Branch): Promise<boolean> {
   // Calico routes by itself each address that it lends to another node.
-  const isRoutedAlone = route?.type === 'unicast' && /\/(32|128)$/.test(route.dst);
+  const isRoutedAlone = route?.type === 'unicast' && isSingle(route.dst);
   if (isRoutedAlone || carrierOf(node) || !isOwnSubnet(node, dst) || holderOf([node], dst)) return false;
   const { bridge } = node.network ?? {};
   // Weave's bridge leads to the pods of every node.

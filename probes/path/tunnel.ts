@@ -1,10 +1,11 @@
 // A packet's passage through a tunnel: its outer packet on both nodes, and whether the two ends agree.
-import { familyOf } from '../address.ts';
+import { familyOf, isSingle } from '../address.ts';
 import { boundTo } from '../flows/outer-packet.ts';
 import type { Link } from '../host/net/links.ts';
 import { IPV6_EXTRA } from '../node/pods/tunnels.ts';
 import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
+import { routeText } from '../packet/route/text.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
 import { trace } from '../packet/trace/trace.ts';
 import { sh } from '../shell.ts';
@@ -134,7 +135,13 @@ export async function throughTunnel(way: Way, node: NamedSite, own: Link, inner:
   const fail = (fault: Fault, at = node, so = way): Passage[] => [{ way: so, fault, at: { node: at } }];
   const far = await farEndOf(node, own, next);
   if (!far) return [opaquely(way, node, own, inner)];
-  if ('kind' in far) return fail(far);
+  if ('kind' in far) {
+    // A tunnel knows the gateways behind it, and not each address of a network.
+    const { route, packet, sent } = inner;
+    if (next !== packet.dst || !route || isSingle(route.dst)) return fail(far);
+    const taken = { source: 'route', text: routeText(route) };
+    return fail(routeFault(node, { ...packet, in: sent.in }, taken, { astray: own.name }));
+  }
   const { remote, mac, port = own.tunnel?.port, vni: id = own.tunnel?.id } = far;
   const link: Link = { ...own, tunnel: { ...own.tunnel, port, id } };
   const entry = `${next} is reached at ${remote}`;

@@ -1,5 +1,5 @@
 // The fault behind a branch that a rule, a sysctl or a route ends.
-import { addressOf, bitsOf, contains, familyOf, prefixOf } from '../address.ts';
+import { addressOf, contains, familyOf, isSingle } from '../address.ts';
 import type { Evidence, Remedy } from '../finding.ts';
 import { causeOfVerdict } from '../flows/causes.ts';
 import type { Flow } from '../flows/flow.ts';
@@ -148,7 +148,7 @@ async function defaultRouteFor({ node, space }: Stop, pod: Pod, dst: string): Pr
   const family = familyOf(dst);
   const onBridge = linkNamed(node.space, pod.veth?.master)?.addresses.map(({ cidr }) => cidr);
   const alone = (await space.model.routes(family)).filter(
-    (it) => it.table === 'main' && prefixOf(it.dst) === bitsOf(family) && !pod.addresses.includes(addressOf(it.dst)),
+    (it) => it.table === 'main' && isSingle(it.dst) && !pod.addresses.includes(addressOf(it.dst)),
   );
   const [gateway, other] =
     onBridge?.filter((cidr) => pod.addresses.some((it) => familyOf(it) === family && contains(cidr, it))) ??

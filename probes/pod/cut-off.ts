@@ -53,8 +53,9 @@ export const cutOff = defineCheck({
   title: 'Each pod has its link, its address and a way out',
   about:
     "Every pod's veth must be up and on its bridge, or have its route. /proc shows each pod's addresses and default " +
-    'route with no child process. Up to eight pods that look wrong there, and three others in turn, are entered and ' +
-    'their routes, neighbours and rules are traced. A fault is read twice. It is critical when no pod is left.',
+    'route with no child process. The kernel is asked about ten pods in turn whether their routes or rules have changed. ' +
+    'Up to eight pods that look wrong or have changed are entered, and their routes, neighbours and rules are traced. So ' +
+    'is one other pod in turn, or three in a single pass. A fault is read twice. It is critical when no pod is left.',
   quietOn: [
     'pods that are under 30 s old, or are ending',
     'a CNI result that has outlived its pod',

@@ -1,4 +1,4 @@
-import { bitsOf, contains, familyOf, isAddress, networkOf, prefixOf, spanOf } from '../address.ts';
+import { contains, familyOf, isAddress, isSingle, networkOf, spanOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
@@ -56,8 +56,7 @@ const MIGRATE =
   'plan, as every pod gets a new address. If only a resolver is inside it, use another resolver.';
 
 /** One address of a link, with no network around it, is far easier to move than the pods. */
-const isSingle = ({ address }: HostAddress): boolean =>
-  address.includes('/') && prefixOf(address) === bitsOf(familyOf(address));
+const isLone = ({ address }: HostAddress): boolean => address.includes('/') && isSingle(address);
 
 export const podOverlap = defineCheck({
   id: 'route.pod-overlap',
@@ -116,7 +115,7 @@ export const podOverlap = defineCheck({
             ...effects.flatMap(({ evidence }) => evidence),
           ],
           remedy: {
-            text: distinct.every(isSingle)
+            text: distinct.every(isLone)
               ? `Remove ${distinct.map(({ address }) => address).join(' and ')} from the node, or use an address outside the pod range for that purpose.`
               : MIGRATE,
           },

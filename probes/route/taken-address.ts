@@ -1,4 +1,4 @@
-import { addressOf, bitsOf, familyOf, prefixOf } from '../address.ts';
+import { addressOf, isSingle } from '../address.ts';
 import { defineCheck } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import type { Problem, Remedy } from '../finding.ts';
@@ -16,7 +16,7 @@ async function remedyFor(facts: Facts, { link, cidr, owner }: TakenAddress): Pro
   const otherwise =
     owner.kind === 'pod' ? 'keep it out of the pod range, and recreate that pod' : `give ${owner.name} another`;
   // An address that comes with a network may be the only way to that network.
-  if (prefixOf(cidr) < bitsOf(familyOf(cidr)) || vital.some(({ address }) => address === addressOf(cidr)))
+  if (!isSingle(cidr) || vital.some(({ address }) => address === addressOf(cidr)))
     return { text: `If the node does not need ${cidr} on ${link}, remove it. If it does, ${otherwise}.` };
   return {
     text: `Remove that address from ${link}, and find what added it. If it is there on purpose, as a virtual IP is, leave it and ${otherwise}.`,

@@ -1,3 +1,4 @@
+import { isSingle } from '../address.ts';
 import type { Outline } from '../check.ts';
 import type { Facts } from '../facts.ts';
 import { links } from '../node/basics.ts';
@@ -23,7 +24,7 @@ const perInterface = ['forwarding', 'rp_filter', 'route_localnet', 'accept_local
 /** Pods' links come and go, and are told by having no address of the node's own. */
 async function paths(facts: Facts): Promise<string[]> {
   const lasting = (await facts.get(links)).filter(({ kind, addresses }) =>
-    addresses.some(({ cidr, scope }) => scope === 'global' && !(kind === 'veth' && /\/(32|128)$/.test(cidr))),
+    addresses.some(({ cidr, scope }) => scope === 'global' && !(kind === 'veth' && isSingle(cidr))),
   );
   const devices = ['all', 'default', ...lasting.map(({ name }) => name)];
   return [...general, ...devices.flatMap((device) => perInterface.map((setting) => interfacePath(device, setting)))];

@@ -21,9 +21,9 @@ t.test('a namespace is still read when its oldest process ends meanwhile', { ski
   const second = await hold('nsenter', `--net=/proc/${first.pid}/ns/net`);
   const ended = once(first, 'exit');
   class Late extends Disk {
-    async netText(pid, name) {
-      if (pid === first.pid) await (first.kill(), ended);
-      return super.netText(pid, name);
+    async text(path) {
+      if (path.startsWith(`/proc/${first.pid}/`)) await (first.kill(), ended);
+      return super.text(path);
     }
   }
   const disk = new Late('/');

@@ -284,3 +284,15 @@ await t.test("a lost route to a peer's pods is named on a Calico node that has n
   await node.space.sh('ip link add vxlan.calico up type vxlan id 4096 dstport 4789');
   t.match(await summaries(), [/no route to the pods of node node2/]);
 });
+
+await t.test('a route that leads into the tunnel with no gateway is named, and not the tunnel', options, async (t) => {
+  const layout = await stageLayout(spaces, { tunnel: true });
+  const [node, [a, , far]] = [layout.nodes[0], layout.pods];
+  const right = await node.space.sh('ip route show 10.244.2.0/24');
+  await node.space.sh('ip route replace 10.244.2.0/24 dev overlay0');
+  t.ok(await fails(a, far.address));
+  const { causes } = await explain(t, layout, a, far);
+  t.match(causes, { length: 1, 0: { kind: 'route', evidence: [{ text: /^10.244.2.0\/24 dev overlay0/ }] } });
+  await node.space.sh(`ip route replace ${right}`);
+  t.ok(await works(a, far.address));
+});

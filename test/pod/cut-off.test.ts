@@ -143,14 +143,33 @@ await t.test('with 110 pods a cycle enters only a few, and still finds the one t
   async function cycle() {
     const calls = [];
     const result = await judge(t, cutOff, layout, { calls, memory });
-    return { ...result, children: calls.length, entered: [...new Set(calls.map(([netns]) => netns))] };
+    const deep = calls.filter(([, method]) => method !== 'networkVersion');
+    return { ...result, children: deep.length, entered: [...new Set(deep.map(([netns]) => netns))] };
   }
   const [first, second] = [await cycle(), await cycle()];
   t.match([first, second], [quiet, quiet]);
-  t.same([first.entered.length, new Set([...first.entered, ...second.entered]).size], [3, 6], 'three in turn');
+  t.same(
+    [first.entered.length, new Set([...first.entered, ...second.entered]).size],
+    [3, 4],
+    'three, and then one in turn',
+  );
   t.ok(first.children < 50, `${first.children} calls into pods`);
 
-  await node.space.sh(`nsenter --net=/proc/${pods[77].child.pid}/ns/net ip route del default`);
+  const inPod = (pod, line) => node.space.sh(`nsenter --net=/proc/${pod.child.pid}/ns/net ${line}`);
+  for (let turn = 0; turn < 9; turn++) await cycle();
+  await inPod(pods[100], 'iptables-nft -A OUTPUT -j DROP');
+  await inPod(pods[101], 'ip rule add priority 5 prohibit');
+  let last;
+  for (let turn = 0; turn < 11; turn++) last = await cycle();
+  t.same(
+    last.problems.map(({ subject }) => subject).sort(),
+    ['default/many100', 'default/many101'],
+    'a new rule in a pod is found long before its turn',
+  );
+  await inPod(pods[100], 'iptables-nft -F');
+  await inPod(pods[101], 'ip rule del priority 5');
+
+  await inPod(pods[77], 'ip route del default');
   memory.clear();
   t.match((await cycle()).problems, { length: 1, 0: { subject: 'default/many77' } }, 'a single pass finds it');
   await node.space.sh(

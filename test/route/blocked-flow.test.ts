@@ -34,6 +34,11 @@ for (const family of ['ipv4', 'ipv6']) {
       ],
       [`${cmd} route add prohibit ${ip.controlPlane}`, toApi, /^The route "prohibit /],
       [
+        `${cmd} route add ${ip.controlPlane} dev lo`,
+        toApi,
+        /^The route ".* dev lo.*" stops pods from reaching the API/,
+      ],
+      [
         `${cmd} rule add priority 90 to ${ip.controlPlane} unreachable`,
         toApi,
         /^The routing rule "90: from all to .* unreachable" stops/,

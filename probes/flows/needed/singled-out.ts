@@ -1,6 +1,6 @@
 // The needed flows are traced for one pod here and one elsewhere. A route or a rule for one address stops none of those,
 // and if it refuses at once, it leaves no stuck connection either. So the pods that are named get flows of their own.
-import { addressOf, bitsOf, canonical, familyOf, isAddress, prefixOf } from '../../address.ts';
+import { addressOf, canonical, familyOf, isAddress, isSingle } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import type { Route } from '../../host/net/routing.ts';
 import { whileSame } from '../../memoized.ts';
@@ -16,8 +16,6 @@ import { MAX_PODS } from './pod-flows.ts';
 const MAX_NAMED_PODS = 3;
 /** A long list of blocked addresses must not slow each cycle. */
 const MAX_ADDRESSES = 200;
-
-const isSingle = (cidr: string): boolean => !cidr.includes('/') || prefixOf(cidr) === bitsOf(familyOf(cidr));
 
 function singles(named: (string | undefined)[]): string[] {
   const addresses = named.flatMap((it) => (it !== undefined && isSingle(it) ? addressOf(it) : []));

@@ -36,6 +36,7 @@ const routeWords = (route: Route): string[] =>
 
 function leadsThere({ type, device, gateway }: RouteAnswer, { dst, behind, astray }: Stuck): boolean {
   if (type !== 'unicast') return type === 'local';
+  if (device === 'lo') return false;
   if (behind === undefined) return device !== astray;
   // Where the link was the right one, it was the gateway that led astray.
   return device === behind && (astray !== behind || (gateway ?? dst) === dst);

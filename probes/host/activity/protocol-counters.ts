@@ -1,8 +1,9 @@
-/** Reads /proc/net/snmp or netstat, where a line of names precedes each line of numbers. Keys are as nstat's: `TcpInErrs`. */
-export function protocolCounters(text: string): Record<string, number> {
-  const rows = text.split('\n').map((line) => line.trim().split(/:? +/));
-  const pairs = rows.flatMap(([protocol = '', ...names], index) =>
-    index % 2 > 0 ? [] : names.map((name, column) => [protocol + name, Number(rows[index + 1]?.[column + 1])] as const),
-  );
-  return Object.fromEntries(pairs);
+/**
+ * Finds one counter in /proc/net/snmp or netstat, where a line of names precedes each line of numbers. It is asked of
+ * every pod in every cycle, so it leaves the other hundreds of counters alone.
+ */
+export function protocolCounter(text: string, protocol: string, name: string): number | undefined {
+  const [names = '', values = ''] = text.split('\n').filter((line) => line.startsWith(`${protocol}: `));
+  const column = names.split(' ').indexOf(name);
+  return column < 0 ? undefined : Number(values.split(' ')[column]);
 }

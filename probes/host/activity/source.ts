@@ -4,7 +4,7 @@ import { CycleCache } from '../io/cache.ts';
 import type { Disk } from '../io/disk.ts';
 import { diskWithProc } from '../net/namespaces.ts';
 import type { Cycle } from '../source.ts';
-import { protocolCounters } from './protocol-counters.ts';
+import { protocolCounter } from './protocol-counters.ts';
 import { type CountedRule, packetsCounted } from './rule-counter.ts';
 import { type StuckSocket, stuckSocketsAt } from './syn-sent.ts';
 import { lifetimeNames, readTracked, type TrackedList } from './tracked.ts';
@@ -37,7 +37,7 @@ export function activitySource(): (cycle: Cycle) => ActivitySource {
       async stuckSockets(pid) {
         const folder = `/proc/${pid ?? 'self'}/net`;
         const view = pid === undefined ? ownDisk : await (proc ??= diskWithProc(cycle));
-        const resent = protocolCounters((await view.netText(pid ?? 'self', 'netstat')) ?? '').TcpExtTCPSynRetrans;
+        const resent = protocolCounter((await view.text(`${folder}/netstat`)) ?? '', 'TcpExt', 'TCPSynRetrans');
         // To list one namespace's sockets, the kernel walks those of all. So that waits until a SYN has been resent.
         const { sockets } = await seen.get(
           folder,

@@ -1,12 +1,12 @@
 import { request } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createSecureContext } from 'node:tls';
 import * as z from 'zod';
 import { isAddress, withPort } from '../../address.ts';
 import { Absent, codeOf, messageOf } from '../../errors.ts';
 import { readAtMost } from '../io/body.ts';
 import { refuseMetadata } from '../io/dial-guard.ts';
 import { Disk } from '../io/disk.ts';
+import { trusting } from '../io/trust.ts';
 
 const ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
 const CONNECT_SECONDS = 3;
@@ -83,8 +83,7 @@ function send(
   const headers = { authorization: `Bearer ${token}`, accept, 'content-type': type, 'user-agent': 'nodenet' };
   // A control plane's certificate need not list each member's address, but it always has this name.
   const servername = isAddress(host) ? 'kubernetes.default.svc' : host;
-  // Go, and so every other client, trusts an intermediate CA in ca.crt without its root.
-  const trust = { secureContext: createSecureContext({ ca, allowPartialTrustChain: true }) };
+  const trust = trusting(ca);
   return new Promise((resolve, reject) => {
     const call = request(url, { method, headers, servername, signal, agent: false, ...trust }, (response) => {
       const head = { status: response.statusCode ?? 0, retryAfter: Number(response.headers['retry-after']) || 0 };

@@ -1,8 +1,10 @@
 import type { Stats } from 'node:fs';
 import pLimit from 'p-limit';
 import { canonical, isAddress } from '../../address.ts';
+import { obtain } from '../../memoized.ts';
 import { type Format, HEAD_BYTES, readFormat } from '../images/format.ts';
 import type { Disk } from '../io/disk.ts';
+import { Unchanged } from '../io/unchanged.ts';
 import { parseYamlFile } from '../kubelet-files.ts';
 import type { Cycle } from '../source.ts';
 import { type CniConfigFile, parseCniConfig } from './config.ts';
@@ -19,6 +21,8 @@ import { type CniAttachment, type FlannelNetConf, parseAttachment, parseFlannelN
 
 const OPEN_FILES = 16;
 const MAX_FOLDER_FILES = 100_000;
+/** A file is written just after it is made, and making it changes its folder. */
+const SETTLED_FOLDER_MS = 5000;
 
 /** An address that host-local has handed out. */
 export interface Lease {
@@ -52,14 +56,15 @@ export interface CniFileSource {
 
 const versionOf = ({ ino, ctimeMs, size }: Stats): string => `${ino} ${ctimeMs} ${size}`;
 
-/** Reads folders of small files, one for each pod. A file is opened again only when it has changed. */
+/** Reads folders of small files, one for each pod. A file is opened again only when it and its folder have changed. */
 function folderReader<T>(
   wanted: (name: string) => boolean,
   parse: (text: string, name: string) => T | undefined,
 ): (disk: Disk, folder: string) => Promise<Dated<T>[]> {
   type Entry = { version: string; value: Dated<T> | undefined };
   const folders = new Map<string, Map<string, Entry>>();
-  return async (disk, folder) => {
+  const listings = new Map<string, Unchanged>();
+  async function list(disk: Disk, folder: string): Promise<Dated<T>[]> {
     const files = (await disk.list(folder)) ?? [];
     if (files.length > MAX_FOLDER_FILES) throw new Error(`${folder} holds more than ${MAX_FOLDER_FILES} files`);
     const names = files.filter((file) => file.isFile() && wanted(file.name)).map(({ name }) => name);
@@ -81,6 +86,12 @@ function folderReader<T>(
     const values = await Promise.all(names.sort().map((name) => limit(read, name)));
     folders.set(folder, now);
     return values.filter((value) => value !== undefined);
+  }
+  return async (disk, folder) => {
+    const stats = (await disk.locate(folder))?.stats;
+    if (!stats || Date.now() - stats.ctimeMs < SETTLED_FOLDER_MS) return list(disk, folder);
+    const keep = obtain(listings, folder, () => new Unchanged()).reading(() => Promise.resolve(versionOf(stats)));
+    return keep('', () => list(disk, folder));
   };
 }
 

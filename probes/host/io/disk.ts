@@ -1,7 +1,8 @@
-import { closeSync, constants, type Dirent, openSync, readSync, type Stats } from 'node:fs';
+import { closeSync, constants, type Dirent, openSync, readSync, type Stats, statfsSync } from 'node:fs';
 import { lstat, open, readdir, readlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf, reasonOf } from '../../errors.ts';
+import { obtain } from '../../memoized.ts';
 import { stopwatch, within } from './clock.ts';
 import { bytesOf, nameOf } from './file-name.ts';
 
@@ -9,6 +10,9 @@ const TIMEOUT_SECONDS = 5;
 const MAX_FILE_BYTES = 4 * 2 ** 20;
 const MAX_SYMLINKS = 40;
 const CHUNK_BYTES = 16 * 1024;
+const PROC_FILE_SYSTEM = 0x9fa0;
+/** The kernel's settings and network tables. Reading one never waits for a disk or a process. */
+const NEVER_WAITS = /^\/proc\/(sys|net|(self|\d+)\/net)\/(?!.*\.\.)/;
 const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW;
 
 // A call that is stuck on a dead mount cannot be cancelled and holds one of libuv's few threads.
@@ -96,6 +100,8 @@ export interface Located {
 export class Disk {
   readonly #root: string;
   readonly #steps = new Map<string, Promise<Stats | string>>();
+  readonly #folders = new Map<string, Promise<Located>>();
+  #proc: Promise<string | undefined> | undefined;
 
   constructor(root: string) {
     this.#root = root;
@@ -120,18 +126,21 @@ export class Disk {
   }
 
   async text(path: string, maxBytes?: number): Promise<string | undefined> {
-    return (await this.read(path, maxBytes))?.toString();
-  }
-
-  /** A file of /proc/PID/net. It never waits, so a short one is read in place, which costs less than in a thread. */
-  async netText(pid: number | 'self', name: string): Promise<string | undefined> {
-    const proc = await this.locate('/proc');
-    // A long file must not keep HTTP waiting, and the general way also knows what each error means.
-    return (proc && readShort(`${proc.real}/${pid}/net/${name}`)) ?? this.text(`/proc/${pid}/net/${name}`);
+    // Reading in place costs far less than in a thread. A long file must not keep HTTP waiting, so it goes the general
+    // way, which also knows what each error means.
+    const proc = maxBytes === undefined && NEVER_WAITS.test(path) ? await (this.#proc ??= this.#realProc()) : undefined;
+    const short = proc === undefined ? undefined : readShort(proc + path.slice('/proc'.length));
+    return short ?? (await this.read(path, maxBytes))?.toString();
   }
 
   list(path: string): Promise<Dirent[] | undefined> {
     return this.#attempt(path, ({ real }) => once(`list ${real}`, () => entriesOf(real)));
+  }
+
+  /** A copy of /proc is made of ordinary files, whose symlinks must stay under the root. */
+  async #realProc(): Promise<string | undefined> {
+    const found = await this.locate('/proc').catch(() => undefined);
+    return found && statfsSync(found.real).type === PROC_FILE_SYSTEM ? found.real : undefined;
   }
 
   #read(path: string, maxBytes: number, part: Part): Promise<Buffer | undefined> {
@@ -143,12 +152,20 @@ export class Disk {
 
   async #attempt<T>(path: string, use: (found: Located) => Promise<T>): Promise<T | undefined> {
     try {
-      return await use(await this.#walk('/', path, { links: 0 }));
+      return await use(await this.#find(path));
     } catch (cause) {
       // ESRCH: a file of a process that has just ended.
       if (['ENOENT', 'ENOTDIR', 'ESRCH'].includes(codeOf(cause) ?? '')) return undefined;
       throw new Error(`cannot read ${path}: ${reasonOf(cause)}`, { cause });
     }
+  }
+
+  /** Many paths lie in one folder, so the way to each folder is walked once. */
+  async #find(path: string): Promise<Located> {
+    const folder = dirname(path);
+    if (folder === path) return this.#enter('/', { links: 0 });
+    const parent = await obtain(this.#folders, folder, () => this.#find(folder));
+    return this.#enter(join(parent.path, basename(path)), { links: 0 });
   }
 
   async #walk(from: string, target: string, seen: { links: number }): Promise<Located> {

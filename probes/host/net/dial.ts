@@ -7,6 +7,7 @@ import { memoized } from '../../memoized.ts';
 import { type Certificate, describeCertificate } from '../certificates.ts';
 import { refuseMetadata } from '../io/dial-guard.ts';
 import type { Cycle } from '../source.ts';
+import { trusting } from '../io/trust.ts';
 import { diskWithProc } from './namespaces.ts';
 import { patiently, type Wait } from './patience.ts';
 import { ANSWER_SECONDS, CONNECT_SECONDS, type LookupResult, type ProbeSource, probeSource } from './probe.ts';
@@ -38,7 +39,7 @@ function askKubelet(host: string, port: number, wait: Wait): Promise<KubeletAnsw
     // The kubelet answers / with 404 before it would ask the API server about the caller.
     // Nothing is sent that needs a trusted peer, and an invalid certificate is among the things to see.
     const options = { host, port, path: '/', headers: { 'user-agent': 'nodenet' }, rejectUnauthorized: false };
-    const call = request({ ...options, signal, agent: false }, (response) => {
+    const call = request({ ...options, ...trusting(undefined), signal, agent: false }, (response) => {
       answer.status = response.statusCode;
       response.resume();
     });

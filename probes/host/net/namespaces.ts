@@ -43,18 +43,19 @@ function identityOf(file: string): string | undefined {
   }
 }
 
-const rowsOf = (text = ''): string[][] => text.split('\n').map((line) => line.trim().split(/\s+/));
+const rowsOf = (text = ''): string[][] => text.split('\n').flatMap((line) => (line ? [line.trim().split(/\s+/)] : []));
 const ipv6Of = (hex = '0'): string => fromNumber(BigInt(`0x${hex}`), 'ipv6');
 /** The kernel prints it as a number of the CPU's. */
 const ipv4Of = (hex = ''): string =>
   Buffer.from(hex, 'hex')[endianness() === 'LE' ? 'reverse' : 'subarray']().join('.');
 
 async function glanceAt(disk: Disk, pid: number): Promise<Glance | undefined> {
-  const files = ['fib_trie', 'if_inet6', 'route', 'ipv6_route', 'arp'];
-  const [trie, inet6, routes, routes6, arp] = await Promise.all(files.map((it) => disk.netText(pid, it)));
+  const read = (name: string): Promise<string | undefined> => disk.text(`/proc/${pid}/net/${name}`);
+  const [trie, inet6, routes, arp] = await Promise.all(['fib_trie', 'if_inet6', 'route', 'arp'].map(read));
   if (trie === undefined || routes === undefined || arp === undefined) return undefined;
   const ipv4 = trie.match(/(?<=\|-- )(?!127\.)\S+(?=\n(?: +\/32 .*\n)*? +\/32 host LOCAL)/g) ?? [];
   const ipv6 = rowsOf(inet6).flatMap(([address, , , scope]) => (scope === '00' ? ipv6Of(address) : []));
+  const routes6 = ipv6.length > 0 ? await read('ipv6_route') : undefined;
   return {
     addresses: [...new Set([...ipv4, ...ipv6])],
     gateways: [

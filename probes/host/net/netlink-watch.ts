@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { setImmediate as breathe } from 'node:timers/promises';
 import { codeOf } from '../../errors.ts';
 import { passingLink } from '../../workload-names.ts';
-import { hostBytes, hostNumber, type NativeSocket, type SocketScope } from '../native-socket.ts';
-import { ask, attributesIn, messagesIn, type NetlinkMessage, openNetlink, textOf } from './netlink.ts';
+import { hostNumber, type NativeSocket, type SocketScope } from '../native-socket.ts';
+import { ask, attributesIn, messagesIn, type NetlinkMessage, openNetlink, subscribe, textOf } from './netlink.ts';
 
 /** The kernel's word that the node's network has changed. */
 export interface Notification {
@@ -13,7 +13,7 @@ export interface Notification {
   writer?: { process: string; chains: string[] };
 }
 
-const [SOL_SOCKET, SO_RCVBUFFORCE, SOL_NETLINK, ADD_MEMBERSHIP] = [1, 33, 270, 1];
+const [SOL_SOCKET, SO_RCVBUFFORCE] = [1, 33];
 const [LINK_EVENT, NEW_FEATURES] = [44, 2];
 const BUFFER_BYTES = 2 ** 20;
 const MAX_CHAINS = 200;
@@ -151,10 +151,8 @@ export async function watchNetwork(
   scope: SocketScope,
   tell: (notification: Notification) => void,
 ): Promise<never> {
-  const socket = await openNetlink(part, scope);
+  const socket = await subscribe(part, groups[part], scope);
   try {
-    socket.bind(Buffer.concat([hostBytes(16, 2)], 12));
-    for (const group of groups[part]) socket.setOption(SOL_NETLINK, ADD_MEMBERSHIP, group);
     try {
       socket.setOption(SOL_SOCKET, SO_RCVBUFFORCE, BUFFER_BYTES);
     } catch {

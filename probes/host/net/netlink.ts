@@ -5,6 +5,7 @@ import { hostBytes, hostNumber, NativeSocket, type SocketScope, systemError } fr
 const protocols = { route: 0, diagnostics: 4, netfilter: 12 };
 const [ERROR, DONE] = [2, 3];
 const [REQUEST, ACKNOWLEDGE, DUMP] = [0x1, 0x4, 0x300];
+const [SOL_NETLINK, ADD_MEMBERSHIP] = [270, 1];
 const HEADER_BYTES = 16;
 /** The two bits above it say that a value is nested, or in network order. */
 const ATTRIBUTE_TYPE = 0x3fff;
@@ -57,6 +58,23 @@ export function messagesIn(datagram: Buffer): NetlinkMessage[] {
 
 export function openNetlink(protocol: keyof typeof protocols, scope: SocketScope): Promise<NativeSocket> {
   return NativeSocket.open({ family: 'netlink', type: 'raw', protocol: protocols[protocol] }, scope);
+}
+
+/** A socket to which the kernel sends the notifications of these groups. */
+export async function subscribe(
+  protocol: keyof typeof protocols,
+  groups: number[],
+  scope: SocketScope,
+): Promise<NativeSocket> {
+  const socket = await openNetlink(protocol, scope);
+  try {
+    socket.bind(Buffer.concat([hostBytes(16, 2)], 12));
+    for (const group of groups) socket.setOption(SOL_NETLINK, ADD_MEMBERSHIP, group);
+    return socket;
+  } catch (error) {
+    socket.close();
+    throw error;
+  }
 }
 
 function request(how: 'one' | 'all', type: number, body: Buffer): Buffer {

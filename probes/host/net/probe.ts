@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { connect as startTls } from 'node:tls';
 import { familyOf } from '../../address.ts';
 import { codeOf, messageOf } from '../../errors.ts';
+import { trusting } from '../io/trust.ts';
 import { type Line, type LineEnd, openLine } from './line.ts';
 import { patiently, type Wait } from './patience.ts';
 
@@ -79,7 +80,7 @@ async function handshake(line: Line, wait: Wait): Promise<Knock> {
   const seconds = rounded(wait);
   wait.extend(ANSWER_SECONDS);
   // Nothing is sent that needs a trusted peer.
-  const tls = startTls({ socket, rejectUnauthorized: false }).on('error', () => undefined);
+  const tls = startTls({ socket, ...trusting(undefined), rejectUnauthorized: false }).on('error', () => undefined);
   await Promise.race(['secureConnect', 'close'].map((event) => once(tls, event))).catch(() => undefined);
   if (wait.signal.aborted) return { outcome: 'stalled', seconds };
   await new Promise((resolve) => tls.end(() => resolve(undefined)).destroyed && resolve(undefined));

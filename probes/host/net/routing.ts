@@ -195,6 +195,12 @@ const LIMIT = { mib: 10, about: '150,000 routes' };
 
 const [GET_ROUTE, GET_RULE] = [26, 34];
 
+/** A hash of the routes and routing rules of every family. */
+export async function routingVersion(scope: Scope): Promise<string> {
+  const digests = [GET_ROUTE, GET_RULE].map((type) => digestOf(scope, 'route', type, Buffer.alloc(12)));
+  return (await Promise.all(digests)).join(' ');
+}
+
 export function routingSource(): (scope: Scope) => RoutingSource {
   const memory = new Map<string, Unchanged>();
   return (scope) => {

@@ -2,16 +2,22 @@ import { basename, dirname, join } from 'node:path';
 import { Absent } from '../../errors.ts';
 import { memoized } from '../../memoized.ts';
 import { callHost } from '../io/call.ts';
+import { Unchanged } from '../io/unchanged.ts';
 import type { Cycle } from '../source.ts';
 import { type KernelSource, kernelSource } from './kernel.ts';
+import { linkVersion } from './link-changes.ts';
 import { type LinkSource, linkSource } from './links.ts';
+import { rulesetVersion } from './netfilter/nf-tables.ts';
 import { type NetfilterSource, netfilterSource } from './netfilter/source.ts';
 import { diskWithProc, listNamespaces, type Namespace } from './namespaces.ts';
-import { type RoutingSource, routingSource } from './routing.ts';
+import { type RoutingSource, routingSource, routingVersion } from './routing.ts';
 import { type SocketSource, socketSource } from './sockets.ts';
 
 /** Everything that can be read in one network namespace: the node's, or any other. */
-export type NetworkSource = KernelSource & LinkSource & NetfilterSource & RoutingSource & SocketSource;
+export interface NetworkSource extends KernelSource, LinkSource, NetfilterSource, RoutingSource, SocketSource {
+  /** Changes with its routes, its routing rules and nftables. It needs the native module, and starts no child process. */
+  networkVersion(): Promise<string>;
+}
 
 export interface NamespaceSource {
   /** Every other network namespace that has a process or a name on the node. It starts no child process. */
@@ -27,12 +33,15 @@ function open(cycle: Cycle, netfilter = netfilterSource(), routing = routingSour
     ...netfilter(cycle),
     ...routing(cycle),
     ...socketSource(cycle),
+    networkVersion: async () => (await Promise.all([rulesetVersion(cycle), routingVersion(cycle)])).join(' '),
   };
 }
 
 export function networkSource(): (cycle: Cycle) => NetworkSource & NamespaceSource {
   const [netfilter, routing] = [netfilterSource(), routingSource()];
+  const [links, versionOfLinks] = [new Unchanged(), linkVersion()];
   return (cycle) => {
+    const own = open(cycle, netfilter, routing);
     const other = memoized(async (path: string) => {
       const disk = path.startsWith('/proc/') ? await diskWithProc(cycle) : cycle.disk;
       // The last part is not resolved here, because only the kernel can follow a link in /proc/PID/ns.
@@ -42,7 +51,8 @@ export function networkSource(): (cycle: Cycle) => NetworkSource & NamespaceSour
       return open({ ...cycle, netns: join(folder.real, basename(path)) });
     });
     return {
-      ...open(cycle, netfilter, routing),
+      ...own,
+      links: () => links.reading(versionOfLinks)('', () => own.links()),
       namespaces: () => listNamespaces(cycle),
       inNamespace: async (netns, method, ...args) => callHost(await other(netns), method, args),
     };

@@ -1,4 +1,4 @@
-import { addressOf, bitsOf, canonical, contains, familyOf, prefixOf } from '../../address.ts';
+import { addressOf, canonical, contains, isSingle } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
 import { graces, isWithin } from '../age.ts';
@@ -8,6 +8,7 @@ import { configInUse } from '../cni/config-in-use.ts';
 import { networkInUse, podRoutes } from '../cni/network-in-use.ts';
 import { isPodLink } from '../cni/networks.ts';
 import { sandboxes } from '../runtime.ts';
+import { byText } from '../../text.ts';
 import { knownPods, podName } from './known.ts';
 
 export interface LocalPod {
@@ -63,10 +64,8 @@ async function fromRoutes(facts: Facts, all: Link[]): Promise<Sighting[]> {
   const onVeths = (await facts.get(podRoutes)).filter(({ hops }) => veths.has(hops[0]?.device ?? ''));
   return onVeths.flatMap(({ dst, hops: [hop] }) => {
     const veth = veths.get(hop?.device ?? '');
-    if (!veth || prefixOf(dst) < bitsOf(familyOf(dst)) || hop?.gateway !== undefined) return [];
-    const isUplink = veth.addresses.some(
-      ({ cidr, scope }) => scope === 'global' && prefixOf(cidr) < bitsOf(familyOf(cidr)),
-    );
+    if (!veth || !isSingle(dst) || hop?.gateway !== undefined) return [];
+    const isUplink = veth.addresses.some(({ cidr, scope }) => scope === 'global' && !isSingle(cidr));
     // ptp puts the gateway on every veth, and over IPv6 the kernel adds a route to it.
     const isGateway = veth.addresses.some(({ cidr }) => addressOf(cidr) === addressOf(dst));
     return isUplink || isGateway ? [] : [{ address: addressOf(dst), veth }];
@@ -109,5 +108,5 @@ export const observedPods = defineFact(async (_, facts): Promise<LocalPod[]> => 
     const settled = !leaving && !isWithin(graces.newPod, now, since);
     return [{ address, device, port: veth?.master && veth.name, name, settled, observed: true }];
   });
-  return pods.sort((a, b) => Number(b.settled) - Number(a.settled) || a.address.localeCompare(b.address));
+  return pods.sort((a, b) => Number(b.settled) - Number(a.settled) || byText(a.address, b.address));
 });

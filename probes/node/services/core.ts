@@ -3,6 +3,7 @@ import { defineFact, type Facts } from '../../facts.ts';
 import { remoteApiServer } from '../addresses.ts';
 import { dnsService, kubernetesService, type Service } from '../cluster.ts';
 import { kubeletSettings } from '../kubelet/settings.ts';
+import { byText } from '../../text.ts';
 import { serviceRules } from './rules.ts';
 import { API_SERVICE, type ServicePort } from './set.ts';
 
@@ -156,7 +157,7 @@ export const clusterDnsAddresses = defineFact(async (_, facts): Promise<ServiceA
     (['udp', 'tcp'] as const).map((protocol): Claim => ({ name: '', address, port: 53, protocol, origin: 'kubelet' })),
   );
   const merged = await merge([...named, ...fromRules(inRules), ...fromKubelet], ports);
-  return merged.sort((a, b) => b.protocol.localeCompare(a.protocol));
+  return merged.sort((a, b) => byText(b.protocol, a.protocol));
 });
 
 /** Those of `clusterDnsAddresses` that pods are given. With GKE's Cloud DNS the Service exists, and no pod uses it. */

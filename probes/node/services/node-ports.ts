@@ -1,4 +1,5 @@
 import { defineFact } from '../../facts.ts';
+import { byText } from '../../text.ts';
 import { serviceRules } from './rules.ts';
 import type { NodePort } from './set.ts';
 
@@ -6,5 +7,5 @@ import type { NodePort } from './set.ts';
 export const nodePorts = defineFact(async (_, facts): Promise<NodePort[]> => {
   const all = (await (await facts.get(serviceRules)).live?.nodePorts()) ?? [];
   const distinct = new Map(all.map((it) => [`${it.port}/${it.protocol}`, it]));
-  return [...distinct.values()].sort((a, b) => a.port - b.port || a.protocol.localeCompare(b.protocol));
+  return [...distinct.values()].sort((a, b) => a.port - b.port || byText(a.protocol, b.protocol));
 });

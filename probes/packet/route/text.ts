@@ -1,4 +1,4 @@
-import { addressOf, bitsOf, familyOf, prefixOf } from '../../address.ts';
+import { addressOf, isSingle, prefixOf } from '../../address.ts';
 import type { Route, RoutingRule } from '../../host/net/routing.ts';
 import type { Lookup } from './router.ts';
 
@@ -8,7 +8,7 @@ export function routeText({ type, dst, from, table, protocol, metric, prefsrc, h
     value ? [name, String(value)] : [];
   return [
     ...(type === 'unicast' ? [] : [type]),
-    prefixOf(dst) === 0 ? 'default' : prefixOf(dst) === bitsOf(familyOf(dst)) ? addressOf(dst) : dst,
+    prefixOf(dst) === 0 ? 'default' : isSingle(dst) ? addressOf(dst) : dst,
     ...word('from', from),
     ...hops.flatMap(({ gateway, device, flags }) => [
       ...(hops.length > 1 ? ['nexthop'] : []),

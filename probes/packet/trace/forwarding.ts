@@ -86,9 +86,10 @@ export class Forwarding {
     if (found.type !== 'unicast') return [refused(packet, found, false)];
     if (packet.family === 'ipv6' && packet.src >> 118n === 0x3fan)
       return [kernel('a link-local source is not forwarded')];
-    return Promise.all(
-      devicesOf(found).map(async (out) => (await this.#source(packet, device, out)) ?? { fate: 'left', by, out }),
-    );
+    // What is forwarded to loopback comes back and is forwarded again, until its TTL is used up.
+    const onward = (out: string | undefined): Routed =>
+      out === 'lo' ? { verdict: 'reject', by, errno: 'EHOSTUNREACH' } : { fate: 'left', by, out };
+    return Promise.all(devicesOf(found).map(async (out) => (await this.#source(packet, device, out)) ?? onward(out)));
   }
 
   async #forwardingOff({ family }: PacketState, device: string): Promise<Routed | undefined> {

@@ -1,15 +1,19 @@
 import { addressOf, familyOf, isUnspecified } from '../../address.ts';
 import { messageOf } from '../../errors.ts';
 import { defineRememberedFact, Facts } from '../../facts.ts';
+import type { Host } from '../../host/host.ts';
+import { namespaceOf } from '../../host/intercept.ts';
 import { nodeName } from '../../node/cluster.ts';
 import { type PodSpace, podSpaces } from '../../node/pod-spaces.ts';
 import { type Pod, podLabel, site } from '../../path/space.ts';
 import type { Fault, NamedSite } from '../../path/way.ts';
 import { examine } from './examine.ts';
 
-/** Entering a pod costs about eight child processes. These limits keep a cycle's cost from growing with the pods. */
+/** Entering a pod costs five child processes or more. These limits keep a cycle's cost from growing with the pods. */
 const SUSPECTS = 8;
-const IN_TURN = 3;
+const IN_TURN = { first: 3, later: 1 };
+/** Of how many pods the kernel is asked in turn whether their routes or rules have changed. */
+const ASKED = 10;
 
 export interface CutOffPod {
   pod: PodSpace;
@@ -26,6 +30,32 @@ export interface CutOffPods {
   failures: string[];
   /** How each pod looked from outside when it was last entered, the longest ago first. */
   entered: Map<string, string>;
+  /** The version of each pod's routes and rules, the one that was asked longest ago first. */
+  versions: Map<string, string>;
+}
+
+/** Returns the pods that `known` does not hold, and then the others in its order. */
+function longestWaitingFirst(pods: PodSpace[], known: Map<string, string>): PodSpace[] {
+  const places = new Map([...known.keys()].map((label, index) => [label, index]));
+  return pods.toSorted((a, b) => (places.get(podLabel(a)) ?? -1) - (places.get(podLabel(b)) ?? -1));
+}
+
+/** Asks the next pods, puts their versions into `versions`, and returns those that have changed. */
+async function changedAmong(host: Host, pods: PodSpace[], versions: Map<string, string>): Promise<PodSpace[]> {
+  const asked = longestWaitingFirst(pods, versions).slice(0, ASKED);
+  const versionOf = async ({ netns }: PodSpace): Promise<string> =>
+    netns === undefined
+      ? ''
+      : namespaceOf(host, netns)
+          .networkVersion()
+          .catch(() => '');
+  const now = await Promise.all(asked.map(versionOf));
+  return asked.filter((pod, index) => {
+    const [before, version = ''] = [versions.get(podLabel(pod)), now[index]];
+    versions.delete(podLabel(pod));
+    versions.set(podLabel(pod), version);
+    return before !== undefined && before !== version;
+  });
 }
 
 /** Returns, for a pod on a bridge, the node's fixed entries that may send its frames astray. They are rare there. */
@@ -74,18 +104,24 @@ export const cutOffPods = defineRememberedFact<CutOffPods>(async (host, facts, p
   const node = await namedSite(facts);
   const pods = node.pods.filter(({ settled }) => settled);
   const labels = new Set(pods.map(podLabel));
-  const entered = new Map([...(previous?.entered ?? [])].filter(([label]) => labels.has(label)));
-  const ages = new Map([...entered.keys()].map((label, index) => [label, index]));
-  const waiting = pods.toSorted((a, b) => (ages.get(podLabel(a)) ?? -1) - (ages.get(podLabel(b)) ?? -1));
+  const stillHere = (known?: Map<string, string>): Map<string, string> =>
+    new Map([...(known ?? [])].filter(([label]) => labels.has(label)));
+  const [entered, versions] = [stillHere(previous?.entered), stillHere(previous?.versions)];
+  const changed = await changedAmong(host, pods, versions);
+  // One that finds no room among the suspects is then early in turn.
+  for (const pod of changed) entered.delete(podLabel(pod));
+  const waiting = longestWaitingFirst(pods, entered);
   const [isSuspect, before] = [suspicion(node), new Set(previous?.found.map(({ pod }) => podLabel(pod)))];
   const fixed = await fixedEntries(node);
   const lookOf = (pod: PodSpace): string => JSON.stringify([pod.netns, pod.glance, pod.veth?.carrier, fixed(pod)]);
   const suspects = [
     ...pods.filter((pod) => before.has(podLabel(pod))),
     ...waiting.filter((pod) => (isSuspect(pod) || fixed(pod).length > 0) && entered.get(podLabel(pod)) !== lookOf(pod)),
+    ...changed,
   ];
   const chosen = new Set([...new Set(suspects)].slice(0, SUSPECTS));
-  for (const pod of waiting.filter((it) => !chosen.has(it)).slice(0, IN_TURN)) chosen.add(pod);
+  for (const pod of waiting.filter((it) => !chosen.has(it)).slice(0, IN_TURN[previous ? 'later' : 'first']))
+    chosen.add(pod);
 
   const [failures, closed] = [new Map<PodSpace, string>(), new Map<PodSpace, string>()];
   const seen = await Promise.all(
@@ -119,5 +155,6 @@ export const cutOffPods = defineRememberedFact<CutOffPods>(async (host, facts, p
     unseen: [...closed].map(([pod, why]) => `pod ${podLabel(pod)} was seen from the node's side only: ${why}`),
     failures: [...failures].flatMap(([pod, why]) => (sameAs(pod) ? why : [])),
     entered,
+    versions,
   };
 });

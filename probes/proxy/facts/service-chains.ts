@@ -1,4 +1,5 @@
 import { canonical, isAddress } from '../../address.ts';
+import { whileSame } from '../../memoized.ts';
 import type { Endpoint } from '../../packet/packet.ts';
 import type { Rule, Table } from '../../packet/rule.ts';
 
@@ -64,7 +65,7 @@ async function entriesOf(table: Table): Promise<[chain: string, entry: Entry][]>
 }
 
 /** Returns `undefined` for a table that is too large to be read whole in every cycle. */
-export async function serviceChainsOf(table: Table): Promise<ServiceChain[] | undefined> {
+export const serviceChainsOf = whileSame(async (table: Table): Promise<ServiceChain[] | undefined> => {
   if (!table.chainNames || table.chainNames.length > MAX_CHAINS) return undefined;
   const chains = new Map<string, ServiceChain>();
   for (const name of table.chainNames) {
@@ -83,7 +84,7 @@ export async function serviceChainsOf(table: Table): Promise<ServiceChain[] | un
     chain.service ??= texts.map((text) => /[ "]([a-z0-9][\w-]*\/[a-z][\w.-]*)[ ":]/.exec(text)?.[1]).find(Boolean);
   }
   return [...chains.values()];
-}
+});
 
 /** The endpoint that a chain was made for. nftables has it in the chain's name, and iptables in the comment of the jump. */
 export function intendedEndpoint({ name, callers }: ServiceChain): Endpoint | undefined {

@@ -1,4 +1,4 @@
-import { addressOf, bitsOf, contains, type Family, familyOf, prefixOf } from '../../address.ts';
+import { addressOf, contains, type Family, familyOf, isSingle, prefixOf } from '../../address.ts';
 import { Absent, recordedOr } from '../../errors.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import type { ApiNode } from '../../host/api/objects.ts';
@@ -165,8 +165,7 @@ export function gapsSeenLocally(paths: FlannelPaths): Gap[] {
   return paths.vxlans.flatMap((vxlan) => {
     const own = paths.subnets.find((subnet) => familyOf(subnet) === vxlan.family);
     const routed = [...paths.routes.values()].filter(
-      ({ dst, hops }) =>
-        hops[0]?.device === vxlan.link.name && hops[0].gateway !== undefined && prefixOf(dst) < bitsOf(vxlan.family),
+      ({ dst, hops }) => hops[0]?.device === vxlan.link.name && hops[0].gateway !== undefined && !isSingle(dst),
     );
     const gateways = new Set(routed.map(({ hops }) => hops[0]?.gateway));
     const unrouted = [...vxlan.neighbours.values()]

@@ -31,7 +31,7 @@ const uplinkKinds = [undefined, 'bond', 'team', 'vlan', 'veth'];
 const podLinkNames = /^(veth|cali|lxc|cilium_|eni|azv|gke)/;
 
 export const hostAddresses = defineFact(async (_, facts): Promise<HostAddresses> => {
-  const [all, model, { bridgeName, pods }] = await Promise.all([
+  const [all, model, { bridgeName, pods, tunnels }] = await Promise.all([
     facts.get(links),
     facts.get(packetModel),
     facts.get(podNetwork),
@@ -45,7 +45,7 @@ export const hostAddresses = defineFact(async (_, facts): Promise<HostAddresses>
       !podLinkNames.test(name) &&
       !pods.some(({ device }) => device === name));
   const own = all
-    .filter(isUplink)
+    .filter((link) => isUplink(link) && !tunnels.some((it) => it.link.name === link.name))
     .flatMap(({ name, addresses }) =>
       addresses
         .filter(({ cidr, scope }) => scope === 'global' && !isLoopback(addressOf(cidr)))

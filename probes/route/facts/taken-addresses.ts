@@ -1,4 +1,4 @@
-import { addressOf, bitsOf, canonical, contains, familyOf, isAddress, prefixOf } from '../../address.ts';
+import { addressOf, canonical, contains, isAddress, isSingle } from '../../address.ts';
 import { recordedOr } from '../../errors.ts';
 import { defineFact } from '../../facts.ts';
 import type { Link } from '../../host/net/links.ts';
@@ -69,8 +69,7 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
       return { name: `the node ${peer.name}`, source: 'API server', kind: 'node' };
     // Other checks tell of a network that overlaps the pods', and of a stale address of the pod bridge or the tunnel.
     const isOnPort = link.master !== undefined && link.master === network.bridgeName;
-    const isStray =
-      (isOnPort || prefixOf(cidr) === bitsOf(familyOf(cidr))) && link.name !== network.bridgeName && !link.tunnel;
+    const isStray = (isOnPort || isSingle(cidr)) && link.name !== network.bridgeName && !link.tunnel;
     const remote = !isStray && !dnsPods.includes(address) ? undefined : remoteOf(address);
     if (!remote) return gatewayOwner(all, defaults, link, cidr);
     const name = `a pod on ${remote.nodeName ?? ''}`;

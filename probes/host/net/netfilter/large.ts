@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { isNewer } from '../../../text.ts';
 import type { TableName } from './listing.ts';
 import type { Nft } from './nft.ts';
 
@@ -23,7 +24,7 @@ export function countElements(objects: unknown[]): number {
 /** From 1.1.1 on, nft can list several chains from one fetch. */
 export function listsInBatches(objects: unknown[]): boolean {
   const version = metainfo.safeParse(objects[0]).data?.metainfo.version ?? '0';
-  return version.localeCompare('1.1.1', 'en', { numeric: true }) >= 0;
+  return !isNewer('1.1.1', version);
 }
 
 /**

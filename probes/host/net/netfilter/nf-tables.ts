@@ -58,6 +58,11 @@ export async function rulesetVersion(scope: Scope): Promise<string> {
   return `${generation} ${await hashOf(answers(scope, 'all', get.table, ''))}`;
 }
 
+export async function hasTables(scope: Scope): Promise<boolean> {
+  for await (const answer of answers(scope, 'all', get.table, '')) return answer.length > 0;
+  return false;
+}
+
 /** A hash of each chain's rules as the kernel holds them. It only tells whether the chain has changed. */
 export async function fingerprintsOf(
   scope: Scope,

@@ -3,7 +3,7 @@ import { ToolError } from '../../io/tool.ts';
 import { type Keeper, keepNothing } from '../../io/unchanged.ts';
 import { runIn, type Scope } from '../run.ts';
 import { type BaseChainObject, type TableName, tooLargeToList } from './listing.ts';
-import { baseChainsOf, fingerprintsOf, largeSetsOf } from './nf-tables.ts';
+import { baseChainsOf, fingerprintsOf, hasTables, largeSetsOf } from './nf-tables.ts';
 
 const document = z.object({ nftables: z.array(z.unknown()) });
 const baseChain = z.object({ chain: z.looseObject({ table: z.string(), name: z.string(), hook: z.string() }) });
@@ -99,6 +99,8 @@ export class Nft {
   }
 
   async #tables(): Promise<TableName[]> {
+    // Most pods have no table, and the kernel can say so without two child processes.
+    if (this.#scope.netns !== undefined && !(await hasTables(this.#scope).catch(() => true))) return [];
     try {
       const text = await this.#run(['list', 'flowtables']);
       const names = [...text.matchAll(/^table (\w+) (.+) \{$/gm)];
