@@ -1,5 +1,5 @@
-import { closeSync, constants, type Dirent, openSync, readSync, type Stats, statfsSync } from 'node:fs';
-import { lstat, open, readdir, readlink } from 'node:fs/promises';
+import { closeSync, constants, type Dirent, lstatSync, openSync, readlinkSync, readSync, type Stats } from 'node:fs';
+import { lstat, open, readdir, readlink, statfs } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { codeOf, reasonOf } from '../../errors.ts';
 import { obtain } from '../../memoized.ts';
@@ -11,8 +11,10 @@ const MAX_FILE_BYTES = 4 * 2 ** 20;
 const MAX_SYMLINKS = 40;
 const CHUNK_BYTES = 16 * 1024;
 const PROC_FILE_SYSTEM = 0x9fa0;
-/** The kernel's settings and network tables. Reading one never waits for a disk or a process. */
-const NEVER_WAITS = /^\/proc\/(sys|net|(self|\d+)\/net)\/(?!.*\.\.)/;
+/** The kernel's settings, its network tables and two files of a process. Reading one never waits for a disk or a process. */
+const NEVER_WAITS = /^\/proc\/((sys|net|(self|\d+)\/net)\/(?!.*\.\.)|(loadavg|\d+\/(status|cgroup))$)/;
+/** The same holds for the way to these, which has none of the links that lead out of /proc. */
+const IN_PROC = /^\/proc\/(sys|net|self|\d+(\/net|\/cmdline|$))/;
 const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW;
 
 // A call that is stuck on a dead mount cannot be cancelled and holds one of libuv's few threads.
@@ -53,6 +55,8 @@ async function readRegularFile({ real, stats }: Located, maxBytes: number, part:
       if (bytesRead === 0) return Buffer.concat(chunks);
       chunks.push(buffer.subarray(0, bytesRead));
       size += bytesRead;
+      // Each read is a trip to a thread, and this one has stopped where the file is known to end.
+      if (size === stats.size && bytesRead < buffer.length) return Buffer.concat(chunks);
     }
     throw new Error(`it is larger than ${maxBytes / 1024} KiB`);
   } finally {
@@ -83,6 +87,17 @@ function readShort(real: string): string | undefined {
 async function entriesOf(folder: string): Promise<Dirent[]> {
   const entries = await readdir(bytesOf(folder), { withFileTypes: true, encoding: 'buffer' });
   return entries.map((entry) => Object.assign(entry, { name: nameOf(entry.name) }));
+}
+
+/** Each gives the target of a symlink, and the status of anything else. */
+async function stepAt(real: string): Promise<Stats | string> {
+  const stats = await lstat(bytesOf(real));
+  return stats.isSymbolicLink() ? nameOf(await readlink(bytesOf(real), 'buffer')) : stats;
+}
+
+function stepInPlace(real: string): Stats | string {
+  const stats = lstatSync(real);
+  return stats.isSymbolicLink() ? readlinkSync(real) : stats;
 }
 
 export interface Located {
@@ -128,7 +143,7 @@ export class Disk {
   async text(path: string, maxBytes?: number): Promise<string | undefined> {
     // Reading in place costs far less than in a thread. A long file must not keep HTTP waiting, so it goes the general
     // way, which also knows what each error means.
-    const proc = maxBytes === undefined && NEVER_WAITS.test(path) ? await (this.#proc ??= this.#realProc()) : undefined;
+    const proc = maxBytes === undefined && NEVER_WAITS.test(path) ? await this.#realProc() : undefined;
     const short = proc === undefined ? undefined : readShort(proc + path.slice('/proc'.length));
     return short ?? (await this.read(path, maxBytes))?.toString();
   }
@@ -138,9 +153,14 @@ export class Disk {
   }
 
   /** A copy of /proc is made of ordinary files, whose symlinks must stay under the root. */
-  async #realProc(): Promise<string | undefined> {
-    const found = await this.locate('/proc').catch(() => undefined);
-    return found && statfsSync(found.real).type === PROC_FILE_SYSTEM ? found.real : undefined;
+  #realProc(): Promise<string | undefined> {
+    const real = join(this.#root, 'proc');
+    const isReal = async (): Promise<boolean> =>
+      (await lstat(real)).isDirectory() && (await statfs(real)).type === PROC_FILE_SYSTEM;
+    return (this.#proc ??= once(`statfs ${real}`, isReal).then(
+      (yes) => (yes ? real : undefined),
+      () => undefined,
+    ));
   }
 
   #read(path: string, maxBytes: number, part: Part): Promise<Buffer | undefined> {
@@ -176,12 +196,10 @@ export class Disk {
 
   async #enter(path: string, seen: { links: number }): Promise<Located> {
     const real = join(this.#root, path);
+    const inPlace = IN_PROC.test(path) && (await this.#realProc()) !== undefined;
     const step =
       this.#steps.get(real) ??
-      once(`stat ${real}`, async () => {
-        const stats = await lstat(bytesOf(real));
-        return stats.isSymbolicLink() ? nameOf(await readlink(bytesOf(real), 'buffer')) : stats;
-      });
+      (inPlace ? Promise.resolve(real).then(stepInPlace) : once(`stat ${real}`, () => stepAt(real)));
     this.#steps.set(real, step);
     const found = await step;
     if (typeof found !== 'string') return { path, real, stats: found };

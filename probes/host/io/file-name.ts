@@ -10,6 +10,7 @@ export function nameOf(bytes: Buffer): string {
 }
 
 export function bytesOf(name: string): Buffer {
+  if (!STRAY_BYTE.test(name)) return Buffer.from(name);
   const parts = name.split(STRAY_BYTE);
   return Buffer.concat(parts.map((it, index) => (index % 2 ? Buffer.of(it.charCodeAt(0) - BASE) : Buffer.from(it))));
 }

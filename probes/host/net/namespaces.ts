@@ -71,8 +71,10 @@ async function namedSpaces(disk: Disk): Promise<Map<string, string>> {
   const device = identityOf('/proc/self/ns/net')?.split(':')[0];
   const named = new Map<string, string>();
   for (const folder of NAMED) {
-    const [found, entries = []] = await Promise.all([disk.locate(folder), disk.list(folder)]);
-    for (const { name } of entries) {
+    const found = await disk.locate(folder);
+    // The second is nearly always a symlink to the first.
+    if (found?.path !== folder && NAMED.includes(found?.path ?? '')) continue;
+    for (const { name } of (await disk.list(folder)) ?? []) {
       // Without mount propagation the agent sees only the empty file under the namespace.
       const id = found && identityOf(`${found.real}/${name}`);
       if (id !== undefined && id.split(':')[0] === device && !named.has(id)) named.set(id, `${folder}/${name}`);
