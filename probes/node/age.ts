@@ -1,6 +1,7 @@
-import { defineFact, type Facts } from '../facts.ts';
+import { defineRememberedFact, type Facts } from '../facts.ts';
 import { clock } from './basics.ts';
 import { ownNode, ownPods } from './cluster.ts';
+import { cniConfigs } from './cni/configs.ts';
 import { networks } from './cni/networks.ts';
 
 /** For how many seconds each passing state is no fault. */
@@ -31,8 +32,11 @@ export function isWithin(seconds: number, now: number, time: number): boolean {
 }
 
 /** When the pod of the pod network's agent on this node was made. It is 0 where no such pod is known. */
-const agentPodMadeAt = defineFact(async (_, facts): Promise<number> => {
-  const pods = ((await facts.ifKnown(ownPods)) ?? []).filter(
+const agentPodMadeAt = defineRememberedFact<number>(async (_, facts, previous) => {
+  const all = await facts.ifKnown(ownPods);
+  // A pass between two cycles lists no pods.
+  if (!all) return previous ?? 0;
+  const pods = all.filter(
     ({ name, hostNetwork, ofDaemonSet }) =>
       hostNetwork && ofDaemonSet && networks.some(({ agent }) => agent?.pods.test(name)),
   );
@@ -46,9 +50,12 @@ export async function isAgentRestarting(facts: Facts): Promise<boolean> {
 
 /** A new pod of the agent on a node that has long been Ready is only a restart or an upgrade. */
 async function isInstalling(facts: Facts, now: number): Promise<boolean> {
-  if (!isWithin(graces.start, now, await facts.get(agentPodMadeAt))) return false;
   const node = await facts.ifKnown(ownNode);
-  return node !== undefined && (!node.ready || isWithin(graces.start, now, node.readyChangedAt ?? 0));
+  if (!node || (node.ready && !isWithin(graces.start, now, node.readyChangedAt ?? 0))) return false;
+  if (isWithin(graces.start, now, await facts.get(agentPodMadeAt))) return true;
+  // That pod may have come after the last cycle. A pass then sees only the config that it has written.
+  if (node.ready || (await facts.ifKnown(ownPods))) return false;
+  return isWithin(graces.start, now, (await facts.ifKnown(cniConfigs))?.selected[0]?.pods?.modifiedAt ?? 0);
 }
 
 /** Returns whether the node booted, its pod network was installed, or a file was written, only a short while ago. */

@@ -1,6 +1,7 @@
 import t from 'tap';
 import { noEndpoints } from '../../probes/proxy/no-endpoints.ts';
 import { untranslated } from '../../probes/proxy/untranslated.ts';
+import { apiNode } from '../cni/nodes.ts';
 import { scratch, writeTree } from '../lab/host.ts';
 import { eventually } from '../lab/namespace.ts';
 import { dial, stageNode } from '../lab/node.ts';
@@ -41,6 +42,12 @@ for (const mode of ['iptables', 'nftables']) {
 
     const clock = { now: Date.now(), bootedAt: Date.now() - 60_000 };
     t.same(await node.problems(noEndpoints, { host: { clock } }), [], 'a node that has just booted');
+
+    // As in a pass between two cycles, the Node is known and its pods are not. The CNI config is new.
+    const inPass = (ready) => ({ host: { apiNode: apiNode('node', lab.ip.node, { ready }) } });
+    await lab.node.sh(`touch ${lab.root}/etc/cni/net.d/*`);
+    t.same(await node.problems(noEndpoints, inPass(false)), [], 'a pod network that is being installed');
+    t.match(await node.problems(noEndpoints, inPass(true)), { length: 1 }, 'one that is only restarted');
 
     await lab.node.sh('ip address add 10.96.0.10 dev lo; iptables -t raw -A PREROUTING -d 10.96.0.10 -j NOTRACK');
     t.same(await node.problems(noEndpoints), [], 'the node answers for that address, as with NodeLocal DNS');
