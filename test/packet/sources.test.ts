@@ -138,6 +138,32 @@ for (const [store, [load, input]] of Object.entries(large)) {
   });
 }
 
+await t.test('a small table beside a large one is listed by chain, and nothing in it is lost', options, async (t) => {
+  const [load, input] = large['iptables-nft'];
+  const ns = await node(t, load, input);
+  const folder = scratch(t);
+  const content = `#!/bin/sh\necho "$*" >>${folder}/calls\nPATH=\${PATH#*:} exec iptables-nft "$@"\n`;
+  writeTree(folder, { 'iptables-nft': { content, mode: 0o755 } });
+  const jumps = 'iptables-nft -N EMPTY; iptables-nft -A INPUT -j EMPTY; iptables-nft -N KUBE-PROXY-CANARY';
+  const cases = [
+    [`${jumps}; iptables-nft -P INPUT DROP`, /filter\/INPUT policy/, 'by chain'],
+    [
+      'iptables-nft -N OWN; iptables-nft -A OWN -j DROP; iptables-nft -A INPUT -g OWN',
+      /filter\/OWN rule 1/,
+      'by chain',
+    ],
+    [inputChain('ip filter', 'own', 'policy drop').replace('priority 0', 'priority -1'), /filter\/own policy/, 'whole'],
+    ['nft add rule ip filter own drop', /filter\/own rule 1/, 'whole'],
+  ];
+  for (const [change, source, way] of cases) {
+    await ns.sh(`${change}\n: >${folder}/calls`);
+    const env = { PATH: `${folder}:${process.env.PATH}` };
+    const { stdout } = await ns.nodenet(['trace', '-o', 'json', ...toNode], { env });
+    t.match(JSON.parse(stdout), { verdict: 'drop', decidedBy: { source } }, change);
+    t.equal(/^-t filter -S$/m.test(await ns.sh(`cat ${folder}/calls`)) ? 'whole' : 'by chain', way);
+  }
+});
+
 await t.test("a chain's fingerprint changes with its own rules, and with nothing else", options, async (t) => {
   const rules = (count) => Array.from({ length: count }, (_, port) => `tcp dport ${port} drop`).join('; ');
   for (const family of ['ip', 'ip6']) {

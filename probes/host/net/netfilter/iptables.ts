@@ -1,5 +1,7 @@
+import pLimit from 'p-limit';
 import { ToolError } from '../../io/tool.ts';
 import { runIn, type Scope } from '../run.ts';
+import { fewChainsOf } from './nf-tables.ts';
 import { oneLineEach } from './quoted.ts';
 
 /** One table in the words of iptables-save or `iptables -S`. */
@@ -74,6 +76,25 @@ export async function listRules(scope: Scope, family: string, table: string, cha
     if (missing || isIncompatible(error)) return { shared: true };
     throw error;
   }
+}
+
+/** Kubernetes keeps these empty, and no rule leads to them. */
+const MARKER_CHAINS = ['KUBE-KUBELET-CANARY', 'KUBE-PROXY-CANARY', 'KUBE-IPTABLES-HINT'];
+const FEW_CHAINS = 30;
+
+/**
+ * A table that lies beside a large one. To list it whole, iptables fetches the chains of all tables, so one that has
+ * few chains is put together from a listing of each.
+ */
+export async function listBesideLarge(scope: Scope, family: string, table: string): Promise<Dump> {
+  const chains = await fewChainsOf(scope, { family, table }, [...BUILT_IN, ...MARKER_CHAINS], FEW_CHAINS).catch(
+    () => undefined,
+  );
+  if (chains?.length && chains.every(({ name, hooked }) => hooked === BUILT_IN.includes(name))) {
+    const parts = await pLimit(2).map(chains, ({ name }) => listRules(scope, family, table, name));
+    if (parts.every(({ shared }) => !shared)) return { text: parts.map(({ text }) => text).join(''), shared: false };
+  }
+  return listRules(scope, family, table);
 }
 
 export function countLines(text = ''): number {

@@ -99,6 +99,42 @@ export async function baseChainsOf(scope: Scope, family: string): Promise<BaseCh
   return [...found.values()];
 }
 
+/** From a rule to the chain that it leads to: its expressions, the last one, its data, its verdict, and the chain. */
+const WAY_TO_TARGET = [4, 1, 2, 2, 2, 2];
+
+/**
+ * Every chain of a small table, found with no list of chains, which would hold those of all tables. They are those of
+ * `guesses`, and those that a rule is in or leads to. Returns `undefined` for more than `most`, and if the table counts
+ * anything else, such as another chain or a set.
+ */
+export async function fewChainsOf(
+  scope: Scope,
+  { family, table }: TableName,
+  guesses: string[],
+  most: number,
+): Promise<{ name: string; hooked: boolean }[] | undefined> {
+  const inTable = attribute(1, table);
+  let count = Infinity;
+  for await (const answer of answers(scope, 'one', get.table, family, inTable))
+    count = attributesIn(answer).get(3)?.readUInt32BE() ?? count;
+  if (count > most) return undefined;
+  const names = new Set<string | undefined>(guesses);
+  for await (const rule of answers(scope, 'all', get.rule, family, inTable)) {
+    const target = WAY_TO_TARGET.reduce<Buffer | undefined>((part, type) => part && attributesIn(part).get(type), rule);
+    names.add(textOf(attributesIn(rule).get(2))).add(textOf(target));
+  }
+  const found = [];
+  for (const name of [...names].filter((it) => it !== undefined)) {
+    try {
+      for await (const chain of answers(scope, 'one', get.chain, family, inTable, attribute(3, name)))
+        found.push({ name, hooked: attributesIn(chain).has(4) });
+    } catch (error) {
+      if (codeOf(error) !== 'ENOENT') throw error;
+    }
+  }
+  return found.length === count ? found : undefined;
+}
+
 /** Whether a table has a rule with an extension of iptables, and no set and no flag. nft then knows no more of it than iptables. */
 export async function isOfIptablesAlone(scope: Scope, { family, table }: TableName): Promise<boolean> {
   async function some(how: 'one' | 'all', type: number, holds: (answer: Buffer) => boolean): Promise<boolean> {

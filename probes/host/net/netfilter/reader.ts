@@ -3,7 +3,7 @@ import { obtain } from '../../../memoized.ts';
 import type { Keeper, Unchanged } from '../../io/unchanged.ts';
 import type { Cycle } from '../../source.ts';
 import { readProc } from '../run.ts';
-import { BUILT_IN, countLines, type Dump, isIncompatible, listRules, save } from './iptables.ts';
+import { BUILT_IN, countLines, type Dump, isIncompatible, listBesideLarge, listRules, save } from './iptables.ts';
 import { countElements, LargeTable, type LargeTableMemory, listsInBatches } from './large.ts';
 import { type LegacyDump, saveLegacy } from './legacy.ts';
 import type { BaseChainObject, RefusedChain, TableListing, TableName } from './listing.ts';
@@ -189,8 +189,8 @@ export class Firewall {
       : await this.#kept(`save ${family}`, () => save(scope, family)).catch((error: unknown) => {
           if (!isIncompatible(error)) throw error;
         });
-    const dump =
-      saved?.get(table) ?? (await this.#kept(`iptables ${keyOf(name)}`, () => listRules(scope, family, table)));
+    const list = large ? listBesideLarge : listRules;
+    const dump = saved?.get(table) ?? (await this.#kept(`iptables ${keyOf(name)}`, () => list(scope, family, table)));
     if (table === 'nat') this.#remember(name, countLines(dump.text) < MANY_SERVICES * LINES_PER_SERVICE);
     return dump;
   }
