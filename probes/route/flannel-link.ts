@@ -1,75 +1,14 @@
-import { addressOf, bitsOf, families, familyOf, networkOf } from '../address.ts';
+import { addressOf, bitsOf, familyOf, networkOf } from '../address.ts';
 import { defineCheck, skip } from '../check.ts';
-import { recordedOr } from '../errors.ts';
-import { defineFact, type Facts } from '../facts.ts';
 import type { Evidence, Problem } from '../finding.ts';
 import type { ApiNode } from '../host/api/objects.ts';
 import { isRecent } from '../node/age.ts';
-import { links } from '../node/basics.ts';
 import { ownNode } from '../node/cluster.ts';
-import { flannelAddress } from '../node/cni/flannel-notes.ts';
 import { podNetwork } from '../node/pods/network.ts';
-import { otherNodes } from '../node/pods/remotes.ts';
 import { sh } from '../shell.ts';
+import { type Fault, sharedAddress, wrongUplink } from './facts/flannel-address.ts';
 import { type FlannelPaths, flannelPaths, type Vxlan } from './facts/flannel-paths.ts';
 import { flannelRestart } from './facts/flannel-restart.ts';
-import { takenAddresses } from './facts/taken-addresses.ts';
-
-type Fault = Pick<Problem, 'subject' | 'summary' | 'evidence' | 'remedy'> & Partial<Problem>;
-
-/** The first peer that has published an address of this node as its own. The page of nodes is old, so it is asked again. */
-const namesake = defineFact(async (host, facts): Promise<(Evidence & { address: string }) | undefined> => {
-  const { local } = await facts.get(flannelPaths);
-  const shared = (node: ApiNode | undefined): string | undefined =>
-    families.map((family) => flannelAddress(node, family)).find((it) => node?.ready && local.has(it ?? ''));
-  const listed = (await otherNodes(facts)).find(shared);
-  const address = listed && shared(await recordedOr(host.apiNode(listed.name), listed));
-  if (!listed || address === undefined) return undefined;
-  return { address, source: `Node ${listed.name}`, text: `flannel's public address there is ${address}` };
-});
-
-/** An old FDB entry does no harm, so only those count that a neighbour entry leads to. */
-function entriesToSelf({ vxlans, local }: FlannelPaths): (Evidence & { address: string })[] {
-  return vxlans.flatMap(({ link, neighbours, fdb }) =>
-    [...neighbours.values()].flatMap(({ address: gateway, mac = '' }) => {
-      const address = fdb.get(mac)?.remote;
-      if (address === undefined || !local.has(address)) return [];
-      return [{ address, source: `FDB of ${link.name}`, text: `packets by way of ${gateway} are sent to ${address}` }];
-    }),
-  );
-}
-
-async function sharedAddress(facts: Facts, paths: FlannelPaths, node: ApiNode | undefined): Promise<Fault[]> {
-  // Where the Nodes are known and agree, a wrong entry is the kernel's alone, and route.flannel-peers puts it right.
-  const published = await facts.get(namesake);
-  const entries = published || !node ? entriesToSelf(paths).slice(0, 1) : [];
-  const signs = [...(published ? [published] : []), ...entries];
-  const address = signs[0]?.address;
-  if (address === undefined) return [];
-  // That is no NAT adapter's address, but the peer's real one, which route.taken-address reports.
-  if ((await facts.get(takenAddresses)).some(({ cidr, owner }) => owner.kind === 'node' && addressOf(cidr) === address))
-    return [];
-  const all = await facts.get(links);
-  const holderOf = (wanted: string | undefined): string | undefined =>
-    all.find(({ addresses }) => addresses.some(({ cidr }) => addressOf(cidr) === wanted))?.name;
-  const [holder = 'this node', nodeLink] = [holderOf(address), holderOf(node?.internalIps[0])];
-  const iface = nodeLink === undefined || nodeLink === holder ? '--iface' : `--iface=${nodeLink}`;
-  return [
-    {
-      subject: `flannel's address ${address}`,
-      summary: `flannel sends the packets for another node's pods to ${address}, which is this node's own address on ${holder}`,
-      evidence: [
-        ...signs.map(({ source, text }) => ({ source, text })),
-        { source: `link ${holder}`, text: `has ${address}` },
-      ],
-      remedy: {
-        text:
-          "flanneld takes the address of the default route's interface, which is the same on every VM behind a NAT " +
-          `adapter. Give it the interface that joins the nodes, with ${iface} (on k3s, --flannel-iface), and restart it on every node.`,
-      },
-    },
-  ];
-}
 
 /** The other nodes address their packets by what this node has published, and the kernel drops what does not fit the link. */
 function linkFaults(
@@ -152,7 +91,8 @@ export const flannelLink = defineCheck({
   about:
     "flanneld publishes its address and its link's MAC address in the Node, once. This check compares the VXLAN link " +
     "with those, with its VNI and with the node's pod subnet. It also finds a peer that has published an address of " +
-    'this node, as every VM behind the same kind of NAT adapter does.',
+    'this node, as every VM behind the same kind of NAT adapter does, and a tunnel that is bound to another ' +
+    'link than the one on which its peers are.',
   quietOn: [
     'a NAT adapter that flannel does not use, or a second network that it uses on purpose',
     'a public address that the node does not hold itself',
@@ -168,9 +108,11 @@ export const flannelLink = defineCheck({
     const { remotes } = await facts.get(podNetwork);
     const isUsed = ({ link, fdb }: Vxlan): boolean =>
       routed.has(link.name) || (fdb.size > 0 && !remotes.some(({ observed }) => observed));
+    const used = paths.vxlans.filter(isUsed);
     const faults = [
       ...(await sharedAddress(facts, paths, node)),
-      ...paths.vxlans.filter(isUsed).flatMap((it) => linkFaults(paths, it, node, restart)),
+      ...(await Promise.all(used.map((it) => wrongUplink(facts, it, node)))).flat(),
+      ...used.flatMap((it) => linkFaults(paths, it, node, restart)),
     ];
     if (faults.length > 0 && (await isRecent(facts))) return skip('the node has only just started');
     return faults.map((fault): Problem => ({

@@ -49,6 +49,20 @@ t.test('a real VXLAN link', { skip: needsRoot('bridge', 'iptables-nft'), timeout
   await lab.node.sh(setMac('02:00:00:00:00:11'));
   t.ok(await crosses());
 
+  const bindTo = (local, device, remote = lab.ip.peer) =>
+    lab.node.sh(`ip link del flannel.1
+      ip link add flannel.1 address 02:00:00:00:00:11 type vxlan id 1 local ${local} dev ${device} dstport 8472 nolearning
+      ip address add 10.244.1.0/32 dev flannel.1; ip link set flannel.1 up; ${setMac('02:00:00:00:00:11')}
+      ${toPeer(remote)}; ip route add 10.244.2.0/24 via 10.244.2.0 dev flannel.1 onlink`);
+  await bindTo('10.0.2.15', 'nat0');
+  t.notOk(await crosses(300));
+  t.match(await problems(), only({ summary: /took 10.0.2.15 on nat0/, remedy: { text: /--iface=eth0/ } }));
+  await bindTo('10.0.2.15', 'nat0', '10.0.2.16');
+  t.same(await problems(), [], 'a second network that the peers are on too');
+  await bindTo(lab.ip.node, 'eth0');
+  t.ok(await crosses());
+  t.same(await problems(), []);
+
   await lab.node.sh(`ip link del flannel.1; ip link add flannel.1 type vxlan id 2 local 10.77.0.99 dstport 8472
     ip address add 10.244.1.0/32 dev flannel.1; ip link set flannel.1 up`);
   t.same(await problems(), [], 'a link that carries no route');
