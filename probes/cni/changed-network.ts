@@ -70,8 +70,11 @@ async function lostLeases(facts: Facts): Promise<Problem[]> {
 /** These plugins give a pod no default route unless the config asks for one. */
 async function lostDefaultRoute(facts: Facts): Promise<Problem[]> {
   const { plugin, plugins, path, name } = await facts.get(configInUse);
-  const { type, ipam, isDefaultGateway } = plugin;
-  if (!['bridge', 'ptp'].includes(type) || ipam?.type !== 'host-local' || plugin.badKey !== undefined) return [];
+  const { ipam, flannel } = plugin;
+  const { type, isDefaultGateway, badKey = plugin.badKey } = flannel?.delegate ?? plugin;
+  if (!['bridge', 'ptp'].includes(type) || !ipam || badKey !== undefined) return [];
+  // flannel hands its `ipam` on to host-local, and adds a route to the cluster's pod range.
+  if (!flannel && ipam.type !== 'host-local') return [];
   if (isDefaultGateway || ipam.routes.some((dst) => dst.endsWith('/0'))) return [];
   if (plugins.some((it) => it.type.includes('route'))) return [];
   const earlier = (await facts.get(liveAttachments)).find((it) => it.network === name && it.hasDefaultRoute);
@@ -85,11 +88,14 @@ async function lostDefaultRoute(facts: Facts): Promise<Problem[]> {
         'a new pod reaches only the networks that the config lists, so most likely no Service and nothing outside',
       ],
       evidence: [
-        { source: path, text: `gives pods routes to ${shortList(ipam.routes) || 'nothing'}` },
+        {
+          source: path,
+          text: `gives pods routes to ${shortList([...(flannel ? ['other pods'] : []), ...ipam.routes]) || 'nothing'}`,
+        },
         { source: '/var/lib/cni/results', text: `${earlier.pod ?? 'a running pod'} was given a default route` },
       ],
       remedy: {
-        text: `Add {"dst": "0.0.0.0/0"}, or "::/0" for IPv6, to the routes of the ipam in ${path}. Recreate the pods that started without it.`,
+        text: `Add ${flannel ? '"isDefaultGateway": true to the delegate' : '{"dst": "0.0.0.0/0"}, or "::/0" for IPv6, to the routes of the ipam'} in ${path}. Recreate the pods that started without it.`,
       },
     },
   ];

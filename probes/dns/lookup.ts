@@ -57,7 +57,9 @@ function adviceOf({ name, outside, main }: Resolution, [blame]: Blame[]): string
 }
 
 /** Silence from another node's pod may be its NetworkPolicy, and so may that of a pod whose own policy cannot be read. */
-async function mayBePolicy(facts: Facts, { main, others }: Resolution, blames: Blame[]): Promise<boolean> {
+async function mayBePolicy(facts: Facts, { main, others, endpoints }: Resolution, blames: Blame[]): Promise<boolean> {
+  // A policy picks pods by their labels, so it treats all the DNS pods alike. Only a pod's own node is always let in.
+  if (main.from.kind === 'pod' && endpoints.some(({ health }) => health === 'works')) return false;
   if (!isSilent(main) && main.health === 'dead') return false;
   if (!(await mayEnforcePolicy(facts)) || main.traced?.status === 'fails') return false;
   if (main.from.kind === 'pod' && main.traced === undefined && !arrives(main) && others.some(arrives)) return true;

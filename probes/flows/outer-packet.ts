@@ -1,4 +1,5 @@
 import type { Family } from '../address.ts';
+import type { Link } from '../host/net/links.ts';
 import type { Route } from '../host/net/routing.ts';
 import { memoized } from '../memoized.ts';
 import type { Model } from '../packet/model.ts';
@@ -7,9 +8,12 @@ import type { Branch } from '../packet/trace/branch.ts';
 import { trace } from '../packet/trace/trace.ts';
 import type { Topology } from './flow.ts';
 
-/** A tunnel that is bound to a link uses only that link's routes, and takes any other address for a neighbour. */
-export function boundTo(model: Model, device: string | undefined): Model {
-  if (device === undefined) return model;
+/**
+ * A tunnel that is bound to a link uses only that link's routes, and takes any other address for a neighbour.
+ * VXLAN is bound only for its one fixed remote. The FDB entries that pod networks write name no link.
+ */
+export function boundTo(model: Model, { kind, tunnel: { device, remote = 'any' } = {} }: Link): Model {
+  if (device === undefined || (kind === 'vxlan' && remote === 'any')) return model;
   const last = { type: 'unicast', table: 'main', protocol: 'boot', scope: 'link', metric: Infinity };
   const routes = memoized(async (family: Family): Promise<Route[]> => [
     ...(await model.routes(family)).filter(
@@ -33,7 +37,7 @@ export async function withOuterPacket(model: Model, { network, remoteOf }: Topol
   const { src } = await routeTo(model, { dst });
   if (src === undefined) return inner;
   const outer = { src, dst, protocol: tunnel.protocol, dport: tunnel.port };
-  const bound = boundTo(model, tunnel.link.tunnel?.device);
+  const bound = boundTo(model, tunnel.link);
   const { verdict, shown } = await trace(bound, { ...outer, mark });
   if ((verdict !== 'drop' && verdict !== 'reject') || (await trace(bound, outer)).verdict !== 'accept') return inner;
   return {

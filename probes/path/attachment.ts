@@ -129,6 +129,17 @@ export async function linkFault(node: Site, pod: Pod): Promise<Fault | undefined
     return cutOff(pod, 'link', `the pod's own end of ${veth.name} is down`, 'the link has no carrier', {
       text: `Something in the pod took its link down, and its routes went with it. ${RECREATE}`,
     });
+  const isRouted = veth.kind === 'veth' && veth.master === undefined && node.network?.dataplane === 'netfilter';
+  if (
+    isRouted &&
+    veth.noArp &&
+    !(await node.space.neighbours()).some(({ device, states }) => device === veth.name && states.includes('PERMANENT'))
+  )
+    return cutOff(pod, 'neighbour', `ARP is off on its veth ${veth.name}`, 'the link has the flag NOARP', {
+      text: "Turn it on. Without it, the node puts the link's own MAC address on the pod's frames.",
+      commands: [sh`ip link set ${veth.name} arp on`],
+      undo: [sh`ip link set ${veth.name} arp off`],
+    });
   const state = veth.port?.state;
   if (state !== 'disabled' && state !== 'blocking') return pinnedElsewhere(node, pod, veth);
   return cutOff(pod, 'link', `the bridge does not forward on its port ${veth.name}`, `the port is ${state}`, {

@@ -71,7 +71,7 @@ async function outerOn(
   packet: Packet,
   onward: (way: Way, branch: Branch) => Promise<Passage[]>,
 ): Promise<Passage[]> {
-  const model = packet.in === undefined ? boundTo(node.space.model, link.tunnel?.device) : node.space.model;
+  const model = packet.in === undefined ? boundTo(node.space.model, link) : node.space.model;
   const passages = (await trace(model, packet)).branches.map(async (branch): Promise<Passage[]> => {
     const next = through(way, { node }, branch, link.name);
     if (branch.verdict === 'unknown') return [{ way: next, beyond: 'lost' }];
@@ -163,7 +163,7 @@ export async function throughTunnel(way: Way, node: NamedSite, own: Link, inner:
   const local = given(link.tunnel?.local);
   if (local !== undefined && !linkHolding(node, local))
     return fail(tunnelFault(node, link, `sends from ${local}, which the node no longer has`, `local ${local}`));
-  const src = local ?? (await routeTo(boundTo(node.space.model, link.tunnel?.device), { dst: remote })).src ?? remote;
+  const src = local ?? (await routeTo(boundTo(node.space.model, link), { dst: remote })).src ?? remote;
 
   async function unwrap(outer: Way, peer: NamedSite, packet: Packet): Promise<Passage[]> {
     const theirs = otherEnd([node, link], peer, { remote, mac }, next);

@@ -91,7 +91,7 @@ export const flannelLink = defineCheck({
   about:
     "flanneld publishes its address and its link's MAC address in the Node, once. This check compares the VXLAN link " +
     "with those, with its VNI and with the node's pod subnet. It also finds a peer that has published an address of " +
-    'this node, as every VM behind the same kind of NAT adapter does, and a tunnel that is bound to another ' +
+    'this node, as every VM behind the same kind of NAT adapter does, and a tunnel whose address is on another ' +
     'link than the one on which its peers are.',
   quietOn: [
     'a NAT adapter that flannel does not use, or a second network that it uses on purpose',

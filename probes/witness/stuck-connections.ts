@@ -5,11 +5,14 @@ import { describeBlockage, stepEvidence } from '../flows/impact.ts';
 import { probeEvidence } from '../flows/probed/probe.ts';
 import { tracedFlows } from '../flows/traced.ts';
 import { lossEvidence } from '../node/losses.ts';
+import { RECREATE } from '../path/attachment.ts';
 import type { PathCause } from '../path/connection.ts';
+import { podLabel } from '../path/space.ts';
 import { sh } from '../shell.ts';
 import { type Attempt, attemptKey, unansweredAttempts } from './facts/attempts.ts';
 import { type FailingClass, failingClasses } from './facts/failing-classes.ts';
 import { type SilentKubelet, silentKubelet } from './facts/silent-kubelet.ts';
+import { type SilentPod, silentPods } from './facts/silent-pods.ts';
 import { tracedAttempts } from './facts/traced-attempts.ts';
 import { counted, grouped, someOf } from './wording.ts';
 
@@ -106,6 +109,28 @@ function ofKubelet({ peer: { name }, attempt, control }: SilentKubelet): Problem
   };
 }
 
+function ofPod({ pod, attempt, knocks }: SilentPod): Problem {
+  const veth = pod.vethName ?? 'any';
+  return {
+    subject: `pod ${podLabel(pod)}`,
+    severity: 'warning',
+    summary: `Pod ${podLabel(pod)} answers no packet from its own node, and no rule, route or link here shows why`,
+    impact: impactOf([attempt]),
+    evidence: [
+      signOf(attempt),
+      probeEvidence(knocks),
+      { source: 'ruled out', text: 'the rules and routes of the node and of the pod let that call pass' },
+    ],
+    remedy: {
+      text:
+        `Look at what nodenet does not read, at both ends of the pod's link: tc filters, XDP programs and the ARP settings. ` +
+        `To watch the packets: ${sh`tcpdump -eni ${veth}`}. ${RECREATE}`,
+    },
+    explainedBy: [{ check: 'pod.cut-off' }],
+    probed: true,
+  };
+}
+
 export const stuckConnections = defineCheck({
   id: 'witness.stuck-connections',
   title: 'The connections that pods and the node really open get an answer',
@@ -113,7 +138,8 @@ export const stuckConnections = defineCheck({
     'Finds sockets that keep resending a SYN, in every pod and on the node, and TCP and DNS entries of the conntrack ' +
     'table that have had no answer. Up to six a cycle are traced through the pod and the node. It is a finding when ' +
     'the trace names a cause here. With no cause, it is one when all egress, or all traffic to the pods of one node, ' +
-    'fails to three or more servers while another connection works. So is a call to the kubelet of a node whose pods answer.',
+    'fails to three or more servers while another connection works. So is a call to the kubelet of a node whose pods answer, ' +
+    'and one to a pod here that does not even refuse a closed port.',
   quietOn: [
     'an app that calls a dead server, a deleted pod, or a Service with no endpoints',
     'one-way UDP, such as statsd',
@@ -125,10 +151,11 @@ export const stuckConnections = defineCheck({
   async run(facts) {
     const { all, limits } = await facts.get(unansweredAttempts);
     if (all.length === 0) return limits.length > 0 ? { passed: limits.join('; ') } : [];
-    const [{ traced }, classes = [], kubelet, flows, losses] = await Promise.all([
+    const [{ traced }, classes = [], kubelet, pods = [], flows, losses] = await Promise.all([
       facts.get(tracedAttempts),
       facts.ifKnown(failingClasses),
       facts.ifKnown(silentKubelet),
+      facts.ifKnown(silentPods),
       facts.ifKnown(tracedFlows),
       lossEvidence(facts),
     ]);
@@ -143,6 +170,7 @@ export const stuckConnections = defineCheck({
       ),
       ...classes.map((found) => ofClass(found, losses)),
       ...(kubelet ? [ofKubelet(kubelet)] : []),
+      ...pods.map(ofPod),
     ];
     const blameless = traced.filter(({ faults }) => faults.length === 0).map(({ attempt }) => label(attempt));
     const notes = [

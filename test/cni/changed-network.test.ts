@@ -14,6 +14,7 @@ const routed = Object.fromEntries(
 );
 const withRoutes = (...routes) =>
   bridge({ ipam: { ...hostLocal('10.244.1.0/24'), routes: routes.map((dst) => ({ dst })) } });
+const ofFlannel = (delegate) => ({ [`${NET_D}/10-flannel.conflist`]: conflist('lab', { type: 'flannel', delegate }) });
 const node = (...files) => ({ links, files: Object.assign({}, ...files) });
 
 await cases(t, changedNetwork, {
@@ -30,8 +31,13 @@ await cases(t, changedNetwork, {
       node(withRoutes('10.244.0.0/16'), routed, lease),
       { summary: '20-bridge.conflist no longer gives pods a default route' },
     ],
+    'flannel without its delegate': [
+      node(ofFlannel({}), routed, lease),
+      { summary: /no longer gives pods a default route/, remedy: { text: /"isDefaultGateway": true to the delegate/ } },
+    ],
   },
   quiet: {
+    "flannel's usual delegate": node(ofFlannel({ isDefaultGateway: true }), routed, lease),
     'pods that never had a default route': node(bridge(), web, lease),
     'a default route in the config': node(withRoutes('0.0.0.0/0'), routed, lease),
     'a bridge that adds the route itself': node(bridge({ isDefaultGateway: true }), routed, lease),

@@ -120,3 +120,12 @@ t.test('NetworkPolicy admits only pods to the DNS pods', { skip }, async (t) => 
     findings: [{ severity: 'info', summary: /proves nothing.*NetworkPolicy/ }],
   });
 });
+
+t.test('where policy is enforced, one silent DNS pod beside one that answers is a fault', { skip }, async (t) => {
+  const lab = await stageProbed(t, { dns: ['peerPod', 'secondPod'] });
+  await denyByPolicy(lab.node);
+  t.match(await lab.look(ONLY), { status: 'ok', findings: { length: 0 } });
+  await filter(lab.peerPod, 'inet', 'input', ['meta l4proto udp drop', 'tcp dport 53 drop']);
+  t.equal(await query(lab, lab.ip.peerPod), 'timeout');
+  t.match((await lab.look(ONLY)).findings, [{ severity: 'warning', summary: `${lab.ip.peerPod} answers no lookup` }]);
+});

@@ -22,6 +22,9 @@ const causes = {
   'calico-bgp-nft-old-nft-node2': { check: 'proxy.sync', summary: /every attempt to write its rules fails/ },
   'calico-bgp-nft-reject-node1': rejected,
   'calico-vxlan-host-endpoint-node1': hostEndpoint,
+  'calico-vxlan-nft-autodetect-node1': { check: 'cni.calico-address', severity: 'warning', summary: /on vpn0/ },
+  'calico-vxlan-nft-taken-address-node1': { check: 'route.taken-address', summary: /a pod on node2/ },
+  'calico-vxlan-nft-token-node1': { check: 'cni.calico-token', summary: /expired/ },
   'calico-vxlan-nodename-node1': noNodename,
   'calico-vxlan-reject-node1': rejected,
   'calico-vxlan-tunnel-port-node1': { check: 'firewall.blocked-flow', summary: /tunnel between nodes/ },
@@ -29,6 +32,9 @@ const causes = {
   'flannel-hostgw-nft-reject-node1': rejected,
   'flannel-vxlan-leftover-node1': { check: 'cni.stale-config', summary: /10-calico.conflist wins/ },
   'flannel-vxlan-mac-node1': { check: 'route.flannel-link', summary: /MAC address of flannel.1/ },
+  'flannel-vxlan-nft-cidr-node1': { check: 'cni.flannel-subnet', remedy: { text: /Set Network in/ } },
+  'flannel-vxlan-nft-drop-policy-node1': { check: 'firewall.blocked-flow', summary: /DROP policy of filter\/FORWARD/ },
+  'flannel-vxlan-nft-nat-adapter-node1': { check: 'route.flannel-link', severity: 'warning', summary: /on nat0/ },
   'flannel-vxlan-reject-node1': rejected,
   'flannel-vxlan-subnet-env-node1': { check: 'cni.flannel-subnet' },
   'flannel-vxlan-tunnel-flap-node1': { check: 'route.flannel-peers', summary: /lost its routes/ },
@@ -42,7 +48,7 @@ for (const name of new Set([...names, ...Object.keys(causes)])) {
   await t.test(name, async (t) => {
     const { status, findings } = await replay(await readSnapshot(pathOf(name)));
     const unexplained = findings.filter(({ severity, causedBy }) => severity !== 'info' && !causedBy);
-    t.equal(status, name in causes ? 'critical' : 'ok');
+    t.equal(status, name in causes ? (causes[name].severity ?? 'critical') : 'ok');
     t.match(unexplained, name in causes ? { length: 1, 0: causes[name] } : { length: 0 });
   });
 }

@@ -11,7 +11,7 @@ import { site } from '../../probes/path/space.ts';
 import { trace } from '../../probes/packet/trace/trace.ts';
 import { calicoPlugin, conflist } from '../cni/nodes.ts';
 import { fails, options, works } from './cases.ts';
-import { PORT, stageLayout } from './layout.ts';
+import { PORT, stageLayout, vxlan } from './layout.ts';
 import { openSpaces } from './spaces.ts';
 
 t.setTimeout(900_000);
@@ -295,4 +295,13 @@ await t.test('a route that leads into the tunnel with no gateway is named, and n
   t.match(causes, { length: 1, 0: { kind: 'route', evidence: [{ text: /^10.244.2.0\/24 dev overlay0/ }] } });
   await node.space.sh(`ip route replace ${right}`);
   t.ok(await works(a, far.address));
+});
+
+await t.test("a VXLAN link's own `dev` does not bind the packets of its FDB entries", options, async (t) => {
+  const layout = await stageLayout(spaces, { tunnel: true });
+  const [node, [a, , far]] = [layout.nodes[0], layout.pods];
+  await node.space.sh(`ip link del overlay0; ip link add spare group 1 up type bridge
+    ${vxlan(layout.plan, node).replace('dev eth0', 'dev spare')}`);
+  t.ok(await works(a, far.address));
+  t.match(await explain(t, layout, a, far), { verdict: 'works' });
 });

@@ -20,6 +20,7 @@ await t.test('a pod that is cut off is named, and the commands bring it back', o
     ['a veth that is gone', 'ptp', /vetha1 is gone/, { listed: true }],
     ['no route to the pod', 'proxyArp', /missing route to 10\.244\.1\.5.*default\/a1/, { mended: true }],
     ['no proxy ARP', 'proxyArp', /nothing on vetha1 answers for its gateway/, { mended: true }],
+    ['no ARP', 'ptp', /default\/a1 is cut off: ARP is off on its veth vetha1/, { mended: true }],
     ['a veth with a new MAC address', 'fixedNeighbour', /default\/a1 .* wrong MAC/, { mended: true }],
     ['no address', 'bridge', /lost its address 10\.244\.1\.5/],
     ['no address', 'ptp', /lost its address fd00:244:0:1::5/, { family: 'ipv6' }],
@@ -29,7 +30,8 @@ await t.test('a pod that is cut off is named, and the commands bring it back', o
   for (const [name, kind, summary, { mended = false, ...more } = {}] of cases) {
     const layout = await stage(kind, more);
     const [node, pod, far] = [layout.nodes[0], layout.pods[0], layout.pods[2]];
-    await faults[name]({ ...layout, roll: dice(''), node, pod }).plant();
+    if (name === 'no ARP') await node.space.sh('ip link set vetha1 arp off');
+    else await faults[name]({ ...layout, roll: dice(''), node, pod }).plant();
     t.ok(await fails(pod, far.address), `${name}, ${kind}: the pod reaches nothing`);
     const { problems } = await judge(t, cutOff, layout);
     t.match(problems, { length: 1, 0: { severity: 'warning', summary } }, 'it is named');

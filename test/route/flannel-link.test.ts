@@ -54,12 +54,13 @@ t.test('a real VXLAN link', { skip: needsRoot('bridge', 'iptables-nft'), timeout
       ip link add flannel.1 address 02:00:00:00:00:11 type vxlan id 1 local ${local} dev ${device} dstport 8472 nolearning
       ip address add 10.244.1.0/32 dev flannel.1; ip link set flannel.1 up; ${setMac('02:00:00:00:00:11')}
       ${toPeer(remote)}; ip route add 10.244.2.0/24 via 10.244.2.0 dev flannel.1 onlink`);
-  await bindTo('10.0.2.15', 'nat0');
+  const publish = (address) => lab.peer.sh(`bridge fdb replace 02:00:00:00:00:11 dev flannel.1 dst ${address} self`);
+  await Promise.all([bindTo('10.0.2.15', 'nat0'), publish('10.0.2.15')]);
   t.notOk(await crosses(300));
   t.match(await problems(), only({ summary: /took 10.0.2.15 on nat0/, remedy: { text: /--iface=eth0/ } }));
   await bindTo('10.0.2.15', 'nat0', '10.0.2.16');
   t.same(await problems(), [], 'a second network that the peers are on too');
-  await bindTo(lab.ip.node, 'eth0');
+  await Promise.all([bindTo(lab.ip.node, 'eth0'), publish(lab.ip.node)]);
   t.ok(await crosses());
   t.same(await problems(), []);
 

@@ -72,7 +72,7 @@ export async function sharedAddress(facts: Facts, paths: FlannelPaths, node: Api
 
 const PEERS_ASKED = 3;
 
-/** The tunnel sends only by the link that it is bound to, and here the peers are neighbours on another. */
+/** The peers send to the address that the tunnel has on one link, and they are this node's neighbours on another. */
 export async function wrongUplink(facts: Facts, { link, fdb }: Vxlan, node: ApiNode | undefined): Promise<Fault[]> {
   const { local, device } = link.tunnel ?? {};
   if (local === undefined || device === undefined || node?.internalIps.includes(local)) return [];

@@ -50,8 +50,8 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
   // A lease or a neighbour entry outlives its pod.
   const pods = new Map(network.pods.filter(({ name, port }) => name ?? port).map((pod) => [pod.address, pod]));
   const peers = new Map(nodes.flatMap((node) => node.internalIps.filter(isAddress).map((ip) => [canonical(ip), node])));
-  // Calico lends addresses of one node's block to another, also for its tunnels.
-  const remotes = network.cni === 'calico' ? [] : network.remotes.filter(({ nodeName }) => nodeName !== undefined);
+  const isCalico = network.cni === 'calico';
+  const remotes = network.remotes.filter(({ nodeName }) => isCalico || nodeName !== undefined);
   const remoteOf = rangeFinder(remotes, ({ subnet }) => subnet);
   const defaults = await defaultHops(await facts.get(packetModel));
   const dnsPods = dns.flatMap(({ endpoints }) => endpoints.map(({ address }) => address));
@@ -70,9 +70,11 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
     // Other checks tell of a network that overlaps the pods', and of a stale address of the pod bridge or the tunnel.
     const isOnPort = link.master !== undefined && link.master === network.bridgeName;
     const isStray = (isOnPort || isSingle(cidr)) && link.name !== network.bridgeName && !link.tunnel;
-    const remote = !isStray && !dnsPods.includes(address) ? undefined : remoteOf(address);
+    // Calico lends addresses of one node's block to another, also for its tunnels. Only a known pod's is then no loan.
+    const isForeign = isCalico ? !link.tunnel && dnsPods.includes(address) : isStray || dnsPods.includes(address);
+    const remote = isForeign ? remoteOf(address) : undefined;
     if (!remote) return gatewayOwner(all, defaults, link, cidr);
-    const name = `a pod on ${remote.nodeName ?? ''}`;
+    const name = `a pod on ${remote.nodeName ?? remote.node ?? 'another node'}`;
     return { name, source: `pod subnet ${remote.subnet}`, kind: 'pod', assumed: !dnsPods.includes(address) };
   }
 
