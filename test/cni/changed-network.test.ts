@@ -2,7 +2,19 @@ import { rmSync } from 'node:fs';
 import t from 'tap';
 import { changedNetwork } from '../../probes/cni/changed-network.ts';
 import { runCheck } from '../../probes/inspect.ts';
-import { bridge, bridgePlugin, calico, cases, conflist, hostLocal, link, NET_D, nodeFacts, result } from './nodes.ts';
+import {
+  bridge,
+  bridgePlugin,
+  calico,
+  cases,
+  conflist,
+  hostLocal,
+  link,
+  NET_D,
+  nodeFacts,
+  result,
+  subnetEnv,
+} from './nodes.ts';
 import { needsPlugins, pluginNode } from './real-plugins.ts';
 
 const FOLDER = '/var/lib/cni/networks/lab';
@@ -32,7 +44,7 @@ await cases(t, changedNetwork, {
       { summary: '20-bridge.conflist no longer gives pods a default route' },
     ],
     'flannel without its delegate': [
-      node(ofFlannel({}), routed, lease),
+      node(ofFlannel({}), subnetEnv(), routed, lease),
       { summary: /no longer gives pods a default route/, remedy: { text: /"isDefaultGateway": true to the delegate/ } },
     ],
   },

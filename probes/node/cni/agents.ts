@@ -1,10 +1,10 @@
 import { defineFact, type Facts } from '../../facts.ts';
 import type { Process } from '../../host/processes.ts';
-import { isRecent } from '../age.ts';
-import { processes } from '../basics.ts';
+import { graces, isRecent, isWithin } from '../age.ts';
+import { clock, processes } from '../basics.ts';
 import { kubeletPresence } from '../installation.ts';
 import { knownPods, type Pod } from '../pods/known.ts';
-import { sandboxes } from '../runtime.ts';
+import { containers, sandboxes } from '../runtime.ts';
 import type { Agent } from './networks.ts';
 
 /** False for a copy of some of a node's files, where a missing process or folder proves nothing. */
@@ -50,13 +50,21 @@ export async function signsOf(facts: Facts, agent: Agent): Promise<AgentSigns> {
   };
 }
 
+/** Whether the runtime shows that every running container of the pod is past its start. */
+async function hasLongRun(facts: Facts, { sandbox }: Pod): Promise<boolean> {
+  const [all = [], { now }] = await Promise.all([facts.ifKnown(containers), facts.get(clock)]);
+  const running = all.filter(({ sandboxId, state }) => sandboxId === sandbox?.id && state === 'running');
+  return running.length > 0 && running.every(({ createdAt }) => !isWithin(graces.start, now, createdAt));
+}
+
 /**
  * An agent writes its config first and its other files a little later. That excuses their absence only while
- * the agent is there, or could be: a fresh config with no agent behind it is a fault at once.
+ * the agent is there, or could be: a fresh change with no agent behind it, or one that has long run, is a fault at once.
  */
 export async function mayBeStarting(facts: Facts, agent: Agent | undefined, modifiedAt?: number): Promise<boolean> {
   if (!agent || !(await isRecent(facts, modifiedAt))) return false;
-  const { present, podsKnown } = await signsOf(facts, agent);
+  const { present, running, pod, podsKnown } = await signsOf(facts, agent);
+  if (running && pod && (await hasLongRun(facts, pod))) return false;
   return present || (!podsKnown && (await facts.get(kubeletRuns)));
 }
 
