@@ -40,6 +40,7 @@ const causes = {
   'flannel-vxlan-tunnel-flap-node1': { check: 'route.flannel-peers', summary: /lost its routes/ },
   'flannel-vxlan-tunnel-port-node1': { check: 'firewall.blocked-flow', summary: /tunnel between nodes/ },
   'kindnet-reject-node1': rejected,
+  'kindnet-taken-address-node2': { check: 'route.taken-address', severity: 'warning', summary: /a pod on node1/ },
   'kuberouter-reject-node1': rejected,
 };
 

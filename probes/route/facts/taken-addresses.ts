@@ -49,6 +49,7 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
   ]);
   // A lease or a neighbour entry outlives its pod.
   const pods = new Map(network.pods.filter(({ name, port }) => name ?? port).map((pod) => [pod.address, pod]));
+  const podLinks = new Set(network.pods.map(({ device }) => device));
   const peers = new Map(nodes.flatMap((node) => node.internalIps.filter(isAddress).map((ip) => [canonical(ip), node])));
   const isCalico = network.cni === 'calico';
   const remotes = network.remotes.filter(({ nodeName }) => isCalico || nodeName !== undefined);
@@ -68,8 +69,8 @@ export const takenAddresses = defineFact(async (host, facts): Promise<TakenAddre
     if (peer?.ready && peer.internalIps[0] === address)
       return { name: `the node ${peer.name}`, source: 'API server', kind: 'node' };
     // Other checks tell of a network that overlaps the pods', and of a stale address of the pod bridge or the tunnel.
-    const isOnPort = link.master !== undefined && link.master === network.bridgeName;
-    const isStray = (isOnPort || isSingle(cidr)) && link.name !== network.bridgeName && !link.tunnel;
+    const isOfPod = link.master === undefined ? podLinks.has(link.name) : link.master === network.bridgeName;
+    const isStray = (isOfPod || isSingle(cidr)) && link.name !== network.bridgeName && !link.tunnel;
     // Calico lends addresses of one node's block to another, also for its tunnels. Only a known pod's is then no loan.
     const isForeign = isCalico ? !link.tunnel && dnsPods.includes(address) : isStray || dnsPods.includes(address);
     const remote = isForeign ? remoteOf(address) : undefined;
