@@ -11,10 +11,10 @@ const MAX_FILE_BYTES = 4 * 2 ** 20;
 const MAX_SYMLINKS = 40;
 const CHUNK_BYTES = 16 * 1024;
 const PROC_FILE_SYSTEM = 0x9fa0;
-/** The kernel's settings, its network tables and two files of a process. Reading one never waits for a disk or a process. */
-const NEVER_WAITS = /^\/proc\/((sys|net|(self|\d+)\/net)\/(?!.*\.\.)|(loadavg|\d+\/(status|cgroup))$)/;
-/** The same holds for the way to these, which has none of the links that lead out of /proc. */
-const IN_PROC = /^\/proc\/(sys|net|self|\d+(\/net|\/cmdline|$))/;
+/** The network's settings and tables. Other parts of /proc can wait for a process, a lock or an automount. */
+const NEVER_WAITS = /^\/proc\/(sys\/net|net|self\/net|\d+\/(net|status))(?!.*\.\.)(\/|$)/;
+/** The folders on the way to those. */
+const LEADS_THERE = /^\/proc\/(sys|self|\d+)$/;
 const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW;
 
 // A call that is stuck on a dead mount cannot be cancelled and holds one of libuv's few threads.
@@ -96,8 +96,8 @@ async function stepAt(real: string): Promise<Stats | string> {
 }
 
 function stepInPlace(real: string): Stats | string {
-  const stats = lstatSync(real);
-  return stats.isSymbolicLink() ? readlinkSync(real) : stats;
+  const stats = lstatSync(bytesOf(real));
+  return stats.isSymbolicLink() ? readlinkSync(bytesOf(real)) : stats;
 }
 
 export interface Located {
@@ -196,7 +196,7 @@ export class Disk {
 
   async #enter(path: string, seen: { links: number }): Promise<Located> {
     const real = join(this.#root, path);
-    const inPlace = IN_PROC.test(path) && (await this.#realProc()) !== undefined;
+    const inPlace = (NEVER_WAITS.test(path) || LEADS_THERE.test(path)) && (await this.#realProc()) !== undefined;
     const step =
       this.#steps.get(real) ??
       (inPlace ? Promise.resolve(real).then(stepInPlace) : once(`stat ${real}`, () => stepAt(real)));
