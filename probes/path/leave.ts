@@ -7,6 +7,7 @@ import type { Packet } from '../packet/packet.ts';
 import { routeTo } from '../packet/route/query.ts';
 import { routeText } from '../packet/route/text.ts';
 import { type Branch, describe } from '../packet/trace/branch.ts';
+import { trace } from '../packet/trace/trace.ts';
 import { isOwnSubnet } from './attachment.ts';
 import { ipvsSourceFault } from './masquerade.ts';
 import { holderOf, homeOf, intoNode, overNetwork, peerOf, strayFromPeer, unanswerable } from './network.ts';
@@ -19,6 +20,7 @@ import {
   type Fault,
   type NamedSite,
   narrowed,
+  nextHopOf,
   type Passage,
   type Stop,
   stopOf,
@@ -136,6 +138,19 @@ async function isVacant(node: NamedSite, { packet: { dst }, route }: Branch): Pr
   return !(await node.facts.ifKnown(listedPods))?.some(({ address }) => address === dst);
 }
 
+/** A pod can be a gateway, as for a VPN. This one cannot pass the packet on, or hands it back to the node as it came. */
+async function isDeadEnd(node: NamedSite, branch: Branch): Promise<boolean> {
+  const gateway = node.podAt(nextHopOf(branch));
+  const { inside, link } = gateway ? await node.open(gateway) : { inside: undefined, link: undefined };
+  if (!inside || !link) return false;
+  const { branches } = await trace(inside.model, { ...carried(branch.packet), in: link.name });
+  return branches.every(({ verdict, decidedBy, packet, rewrites }) =>
+    verdict === 'accept'
+      ? packet.out === link.name && rewrites.length === 0
+      : verdict !== 'unknown' && ['route', 'sysctl'].includes(decidedBy.kind),
+  );
+}
+
 async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Passage[]> {
   const { sent, packet, verdict, decidedBy, route, base } = branch;
   const fail = (fault: Fault): Passage[] => [{ way, fault, at: { node } }];
@@ -194,7 +209,7 @@ async function leaveNode(way: Way, node: NamedSite, branch: Branch): Promise<Pas
   }
   if (link.name === node.network?.bridgeName && isOwnSubnet(node, packet.dst))
     return [{ way: unseeing(next, `whatever has ${packet.dst} on ${link.name}`), beyond: 'answers' }];
-  if (link.kind === 'dummy' || (link.bridge && !link.carrier)) return astray();
+  if (link.kind === 'dummy' || (link.bridge && !link.carrier) || (await isDeadEnd(node, branch))) return astray();
   if (node.network && isAskedAmongPods(node.space.links, node.network, branch)) return astray();
   const stray = await strayFromPeer(way, node, { packet: { ...packet, in: sent.in }, route });
   if (stray) return fail(stray);

@@ -305,3 +305,21 @@ await t.test("a VXLAN link's own `dev` does not bind the packets of its FDB entr
   t.ok(await works(a, far.address));
   t.match(await explain(t, layout, a, far), { verdict: 'works' });
 });
+
+await t.test('a route by way of a pod that passes nothing on is named', options, async (t) => {
+  const layout = await stageLayout(spaces);
+  const [node, [a, b], outside] = [layout.nodes[0], layout.pods, { address: layout.plan.outside }];
+  await node.space.sh(`ip route add ${outside.address} via ${b.address}`);
+  await b.space.sh('sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.{all,eth0}.send_redirects=0');
+  const looping = await explain(t, layout, a, outside);
+  t.match(looping.causes, { length: 1, 0: { kind: 'route' } }, 'a pod that hands the packet back');
+  await b.space.sh('ip link add vpn group 1 up type bridge; ip route add 198.51.100.0/24 dev vpn');
+  t.same((await explain(t, layout, a, outside)).causes, [], 'a pod that has a way of its own');
+
+  await b.space.sh('sysctl -qw net.ipv4.ip_forward=0');
+  t.ok(await fails(a, outside.address));
+  const { causes } = await explain(t, layout, a, outside);
+  t.match(causes, { length: 1, 0: { kind: 'route', summary: `${outside.address} via ${b.address}` } });
+  await node.space.sh(causes[0].remedy.commands.join('\n'));
+  t.ok(await works(a, outside.address));
+});

@@ -218,9 +218,18 @@ export function routingSource(): (scope: Scope) => RoutingSource {
     async function routes(family: Family): Promise<Route[]> {
       return (await ip(family, ['route', 'show', 'table', 'all'], routeList)).map((route) => toRoute(route, family));
     }
+    /** Until a rule is first added, a newer kernel keeps the local and the main table as one, and misses no rule for main. */
+    async function findsMainWithoutRule(listed: RoutingRule[]): Promise<boolean> {
+      if (listed.map(({ table }) => table).join() !== 'local,default') return false;
+      const hop = (await routes('ipv4')).find(({ table, hops }) => table === 'main' && hops[0]?.gateway)?.hops[0];
+      if (hop?.gateway === undefined) return false;
+      const found = await ip('ipv4', ['route', 'get', hop.gateway], z.array(z.unknown())).catch(() => []);
+      return found.length > 0;
+    }
     async function rules(family: Family): Promise<RoutingRule[]> {
       try {
-        return (await ip(family, ['rule', 'show'], ruleList)).map((rule) => toRule(rule, family));
+        const listed = (await ip(family, ['rule', 'show'], ruleList)).map((rule) => toRule(rule, family));
+        return family === 'ipv4' && (await findsMainWithoutRule(listed)) ? fixedRules : listed;
       } catch (error) {
         if (error instanceof ToolError && /not supported/i.test(error.stderr)) return fixedRules;
         throw error;
