@@ -15,6 +15,8 @@ t.jobs = 2;
 
 /** The agent runs the firewall's tools again only after a change to the rules. */
 const TOUCH_RULES = "nft 'add table inet brief; delete table inet brief'";
+/** And it lists the links again only after a change to one. */
+const TOUCH_LINKS = 'ip link set lo alias "touched-$RANDOM"';
 
 // The machine's clock is not ours to set, so the agent's wall clock is shifted by the number in a file.
 const shiftedClock = (file) =>
@@ -75,7 +77,7 @@ async function sickNode(t, staging) {
 
   const shim = (tools, script) => async () => {
     for (const tool of tools) writeFileSync(`${shims}/${tool}`, `#!/bin/sh\n${script}\n`, { mode: 0o755 });
-    await lab.node.sh(TOUCH_RULES);
+    await lab.node.sh(tools.includes('ip') ? TOUCH_LINKS : TOUCH_RULES);
     return () => tools.forEach((tool) => rmSync(`${shims}/${tool}`));
   };
   /** Runs shell lines until they are told to stop, or for two minutes. */
