@@ -138,7 +138,7 @@ export async function throughTunnel(way: Way, node: NamedSite, own: Link, inner:
   if ('kind' in far) {
     // A tunnel knows the gateways behind it, and not each address of a network.
     const { route, packet, sent } = inner;
-    if (next !== packet.dst || !route || isSingle(route.dst)) return fail(far);
+    if (!route || route.hops.some(({ gateway }) => gateway) || isSingle(route.dst)) return fail(far);
     const taken = { source: 'route', text: routeText(route) };
     return fail(routeFault(node, { ...packet, in: sent.in }, taken, { astray: own.name }));
   }

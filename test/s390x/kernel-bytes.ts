@@ -65,6 +65,7 @@ export async function kernelBytes() {
   const host = () => machine.open(ended.signal);
   const pod = await stage();
   const server = createServer((socket) => socket.on('error', () => {}).write('hello')).listen(8080, '10.1.2.3');
+  await once(server, 'listening');
   const calls = ['10.1.2.4', 'fd00:1:2::4'].map((address) => connect(81, address).on('error', () => {}));
   const table = { family: 'ip', table: 'own' };
   const netns = `/proc/${pod.pid}/ns/net`;
