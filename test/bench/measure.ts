@@ -71,20 +71,23 @@ export async function watch(where) {
     proc(it, 'cmdline').startsWith([...nodenetCommand, 'serve'].join('\0')),
   );
 
+  /** Resolves to the time in seconds at which the last of them ended. */
   async function cycles(count, pollMs = 500) {
-    for (const seen = new Set(); seen.add(await lastCycle()).size <= count;) await sleep(pollMs);
+    const seen = new Set();
+    while (seen.add(await lastCycle()).size <= count) await sleep(pollMs);
+    return Number([...seen].at(-1));
   }
   return {
     pid,
     get,
     cycles,
-    /** The CPU time of a cycle. The interval must be well over a second. */
-    async cpu(count) {
-      await cycles(1);
-      const [before, start] = [cpuSeconds(pid), performance.now()];
-      await cycles(count);
+    /** The CPU time of a cycle. The interval must be well over `pollMs`. Each poll is a scrape, whose cost is counted too. */
+    async cpu(count, pollMs) {
+      const start = await cycles(1, pollMs);
+      const before = cpuSeconds(pid);
+      const end = await cycles(count, pollMs);
       const used = cpuSeconds(pid) - before;
-      return { cpu: used / count, millicores: (1e6 * used) / (performance.now() - start) };
+      return { cpu: used / count, millicores: (1000 * used) / (end - start) };
     },
     /** The peak over some cycles. Sampling slows the agent, so it is never done while CPU time is measured. */
     async mib(count) {

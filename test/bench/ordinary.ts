@@ -7,6 +7,8 @@ import { times } from './loads.ts';
 import { env, watch } from './measure.ts';
 
 const CYCLES = 10;
+/** As often as a busy Prometheus would ask. */
+const SCRAPE_MS = 15_000;
 
 /** A node of the real cluster with 110 pods and 500 Services, and the agent at its usual interval. */
 export async function ordinary(t) {
@@ -42,7 +44,7 @@ export async function ordinary(t) {
   const requests = async () => Number(await cluster.controlPlane.sh('wc -l </run/audit.log'));
   await agent.cycles(1);
   const before = await requests();
-  const { millicores } = await agent.cpu(CYCLES - 4);
+  const { millicores } = await agent.cpu(CYCLES - 4, SCRAPE_MS);
   const mib = await agent.mib(3);
   const made = await cluster.controlPlane.sh(`tail -n +${before + 1} /run/audit.log`);
   const report = JSON.parse(await agent.get('/findings'));
