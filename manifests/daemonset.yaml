@@ -80,10 +80,10 @@ spec:
             failureThreshold: 3
           resources:
             limits:
-              memory: 384Mi
+              memory: 512Mi
             requests:
-              cpu: 40m
-              memory: 160Mi
+              cpu: 20m
+              memory: 128Mi
           securityContext:
             readOnlyRootFilesystem: true
             privileged: true

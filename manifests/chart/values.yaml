@@ -45,9 +45,9 @@ tokenSecret: ''
 tlsSecret: ''
 
 resources:
-  requests: { cpu: 40m, memory: 160Mi }
+  requests: { cpu: 20m, memory: 128Mi }
   # No CPU limit: throttling would slow a cycle just when the node is in trouble.
-  limits: { memory: 384Mi }
+  limits: { memory: 512Mi }
 priorityClassName: system-node-critical
 updateStrategy:
   type: RollingUpdate
