@@ -62,3 +62,9 @@ t.test('a name that is not UTF-8 still opens its file, also after a trip through
   t.ok(listed.includes('café'));
   t.equal(await disk.text('/to-odd'), 'caf\xe9');
 });
+
+t.test('the limit on symlinks counts those of the whole path', async (t) => {
+  const disk = new Disk(t.testdir({ file: 'text', again: t.fixture('symlink', '.') }));
+  t.equal(await disk.text(`${'/again'.repeat(40)}/file`), 'text');
+  await t.rejects(disk.text(`${'/again'.repeat(41)}/file`), /too many levels of symbolic links/);
+});

@@ -115,7 +115,7 @@ export interface Located {
 export class Disk {
   readonly #root: string;
   readonly #steps = new Map<string, Promise<Stats | string>>();
-  readonly #folders = new Map<string, Promise<Located>>();
+  readonly #folders = new Map<string, Promise<{ found: Located; links: number }>>();
   #proc: Promise<string | undefined> | undefined;
 
   constructor(root: string) {
@@ -172,7 +172,7 @@ export class Disk {
 
   async #attempt<T>(path: string, use: (found: Located) => Promise<T>): Promise<T | undefined> {
     try {
-      return await use(await this.#find(path));
+      return await use((await this.#find(path)).found);
     } catch (cause) {
       // ESRCH: a file of a process that has just ended.
       if (['ENOENT', 'ENOTDIR', 'ESRCH'].includes(codeOf(cause) ?? '')) return undefined;
@@ -181,11 +181,13 @@ export class Disk {
   }
 
   /** Many paths lie in one folder, so the way to each folder is walked once. */
-  async #find(path: string): Promise<Located> {
+  async #find(path: string): Promise<{ found: Located; links: number }> {
     const folder = dirname(path);
-    if (folder === path) return this.#enter('/', { links: 0 });
-    const parent = await obtain(this.#folders, folder, () => this.#find(folder));
-    return this.#enter(join(parent.path, basename(path)), { links: 0 });
+    const parent = folder === path ? undefined : await obtain(this.#folders, folder, () => this.#find(folder));
+    // The limit on symlinks is for the whole path.
+    const seen = { links: parent?.links ?? 0 };
+    const found = await this.#enter(parent ? join(parent.found.path, basename(path)) : '/', seen);
+    return { found, links: seen.links };
   }
 
   async #walk(from: string, target: string, seen: { links: number }): Promise<Located> {
