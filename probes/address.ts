@@ -79,6 +79,11 @@ export function addressAt(cidr: string, offset: number): string {
   return fromNumber(first + BigInt(offset), family);
 }
 
+/** An address that stands for the range: its first host, or its only address. */
+export function exampleIn(cidr: string): string {
+  return addressAt(cidr, isSingle(cidr) ? 0 : 1);
+}
+
 /** `inner` is an address or a CIDR. */
 export function contains(cidr: string, inner: string): boolean {
   const [a, b] = [spanOf(cidr), spanOf(inner)];

@@ -1,4 +1,4 @@
-import { addressAt, addressOf, contains, familyOf, isAddress, isCidr, isLoopback, isSingle } from '../address.ts';
+import { addressOf, contains, exampleIn, familyOf, isAddress, isCidr, isLoopback } from '../address.ts';
 import type { Model } from '../packet/model.ts';
 import { type Rule, ruleLabel } from '../packet/rule.ts';
 import type { Choices, Flow, Judgement, Topology } from './flow.ts';
@@ -31,7 +31,7 @@ async function limitedOpening(model: Model, topology: Topology, flow: Flow): Pro
   const sources = reached.flatMap(({ rule }) =>
     addressesIn(rule)
       .filter(isMachine)
-      .map((range) => ({ rule, address: addressAt(range, !isSingle(range) ? 1 : 0) })),
+      .map((range) => ({ rule, address: exampleIn(range) })),
   );
   for (const { rule, address } of sources.slice(0, MAX_SOURCES)) {
     const { status } = await follow(model, topology, { ...flow, from: { ...flow.from, address } });

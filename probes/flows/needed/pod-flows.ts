@@ -1,4 +1,4 @@
-import { addressAt, canonical, familyOf, isAddress, isLoopback, isSingle } from '../../address.ts';
+import { canonical, exampleIn, familyOf, isAddress, isLoopback } from '../../address.ts';
 import type { Facts } from '../../facts.ts';
 import { kubeletSettings } from '../../node/kubelet/settings.ts';
 import { packetModel } from '../../node/packet-model.ts';
@@ -107,7 +107,7 @@ export async function podFlows(facts: Facts, around: Surroundings): Promise<Choi
       toPods(around, 'from-remote-pod', remote),
     ]),
     ...redirects.map(({ dst = around.node.address, protocol, dport = ANY_PORT }) => {
-      const address = addressAt(dst, !isSingle(dst) ? 1 : 0);
+      const address = exampleIn(dst);
       const to = { name: 'a port that is redirected to loopback', address, observed: true };
       return fromPods(around, 'loopback', { to, protocol: protocol === 'udp' ? 'udp' : 'tcp', port: dport });
     }),
