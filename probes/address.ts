@@ -40,9 +40,11 @@ export function fromNumber(value: bigint, family: Family): string {
   return ipaddr.fromByteArray([...Buffer.from(hex, 'hex')]).toString();
 }
 
+const respelled = recalled(2000, (address: string) => ipaddr.process(address).toString());
+
 /** The one spelling of an address that compares as a string. An IPv4-mapped address becomes IPv4. */
 export function canonical(address: string): string {
-  return PLAIN_IPV4.test(address) ? address : ipaddr.process(address).toString();
+  return PLAIN_IPV4.test(address) ? address : respelled(address);
 }
 
 export function addressOf(cidr: string): string {

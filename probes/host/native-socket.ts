@@ -3,7 +3,7 @@ import { constants, endianness } from 'node:os';
 import { getSystemErrorMap, getSystemErrorName } from 'node:util';
 import ipaddr from 'ipaddr.js';
 import type { Family } from '../address.ts';
-import { Absent, codeOf } from '../errors.ts';
+import { Absent } from '../errors.ts';
 import { refuseMetadata } from './io/dial-guard.ts';
 import { native } from './native.ts';
 
@@ -23,7 +23,8 @@ export function hostBytes(value: number, size: 2 | 4): Buffer {
 }
 
 export function hostNumber(bytes: Buffer, offset: number, size: 2 | 4): number {
-  return bytes[isLittle ? 'readUIntLE' : 'readUIntBE'](offset, size);
+  if (size === 2) return isLittle ? bytes.readUInt16LE(offset) : bytes.readUInt16BE(offset);
+  return isLittle ? bytes.readUInt32LE(offset) : bytes.readUInt32BE(offset);
 }
 
 export interface Endpoint {
@@ -67,10 +68,12 @@ function destination(to: Endpoint): Buffer {
   return encode(to);
 }
 
+const systemErrors = getSystemErrorMap();
+
 /** An error with the `code` and `errno` that Node's own have. */
 export function systemError(call: string, errno: number): Error {
   const code = getSystemErrorName(errno);
-  return Object.assign(new Error(`${call}: ${getSystemErrorMap().get(errno)?.[1] ?? code}`), { code, errno });
+  return Object.assign(new Error(`${call}: ${systemErrors.get(errno)?.[1] ?? code}`), { code, errno });
 }
 
 function checked(call: string, result: number): number {
@@ -91,7 +94,7 @@ function openDescriptor({ family, type, protocol = 0 }: SocketKind, netns?: stri
   }
 }
 
-const [EALREADY, EINPROGRESS] = [-114, -115];
+const [EAGAIN, EALREADY, EINPROGRESS] = [-11, -114, -115];
 let inbox: Buffer | undefined;
 
 /** A socket of any kind, in any network namespace. It lives until `close`, or until its signal aborts. */
@@ -170,19 +173,19 @@ export class NativeSocket {
     const address = to && destination(to);
     let rest = data;
     do {
-      const sent = await this.#retry(WRITABLE, () => checked('send', native().send(this.#fd, rest, address)));
-      rest = rest.subarray(sent);
+      let sent: number;
+      while ((sent = native().send(this.#fd, rest, address)) === EAGAIN) await this.#ready(WRITABLE);
+      rest = rest.subarray(checked('send', sent));
     } while (rest.length > 0);
   }
 
   /** The next datagram, or the next bytes of a stream, which are none at its end. A raw IPv4 socket gives the IP header too. */
-  receive(): Promise<{ data: Buffer; from: Endpoint | undefined }> {
-    return this.#retry(READABLE, () => {
-      const from = Buffer.alloc(ADDRESS_BYTES);
-      inbox ??= Buffer.allocUnsafeSlow(2 ** 16);
-      const size = checked('receive', native().receive(this.#fd, inbox, from));
-      return { data: Buffer.from(inbox.subarray(0, size)), from: decode(from) };
-    });
+  async receive(): Promise<{ data: Buffer; from: Endpoint | undefined }> {
+    const from = Buffer.alloc(ADDRESS_BYTES);
+    inbox ??= Buffer.allocUnsafeSlow(2 ** 16);
+    let size: number;
+    while ((size = native().receive(this.#fd, inbox, from)) === EAGAIN) await this.#ready(READABLE);
+    return { data: Buffer.from(inbox.subarray(0, checked('receive', size))), from: decode(from) };
   }
 
   /** Throws away all that has arrived, with no wait, and returns whether there was anything. */
@@ -190,7 +193,7 @@ export class NativeSocket {
     const [data, from] = [Buffer.alloc(1), Buffer.alloc(ADDRESS_BYTES)];
     for (let count = 0; ; count++) {
       const size = native().receive(this.#fd, data, from);
-      if (size === -constants.errno.EAGAIN) return count > 0;
+      if (size === EAGAIN) return count > 0;
       if (size !== -constants.errno.ENOBUFS) checked('receive', size);
     }
   }
@@ -200,17 +203,6 @@ export class NativeSocket {
     this.#signal.throwIfAborted();
     if (this.#closed) throw new Error('the socket is closed');
     return this.#descriptor;
-  }
-
-  async #retry<T>(events: number, call: () => T): Promise<T> {
-    for (;;) {
-      try {
-        return call();
-      } catch (error) {
-        if (codeOf(error) !== 'EAGAIN') throw error;
-      }
-      await this.#ready(events);
-    }
   }
 
   #ready(events: number): Promise<void> {

@@ -15,6 +15,8 @@ export interface Cycle {
   netns?: string;
   /** The file of the user namespace that owns it, for a user who is not root. */
   userns?: string;
+  /** Reads a file of that namespace below /proc/net through a process in it, which spares a child process. */
+  glimpse?: (path: string) => Promise<string | undefined>;
   /** The node's files. */
   disk: Disk;
   /** The agent's own files. */

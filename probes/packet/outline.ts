@@ -6,7 +6,7 @@ import { passingChain, passingLink } from '../workload-names.ts';
 import { isServiceLink } from './ipvs.ts';
 import type { Model } from './model.ts';
 import { routeText, routingRuleText } from './route/text.ts';
-import { chainLabel, type Rule } from './rule.ts';
+import { chainLabel, type Rule, type Table } from './rule.ts';
 
 /** kube-proxy's comments start with `namespace/name`, and the CNI plugins' hold a sandbox's id. */
 const passingComment = /^[a-z0-9-]+\/[a-z0-9-]+(:\S+)?( |$)|\bid: "/;
@@ -47,17 +47,20 @@ const linesOfChain = whileSame((rules: Rule[]): string[] => {
   return rules.filter((rule) => !isPassing(rule)).map((rule) => `${label ?? ''}: ${text(rule).trim()}`);
 });
 
-/** A list of lines for each table's policies, and for each chain. */
+/** A list of lines for the table's policies, and one for each chain. */
+const linesOfTable = whileSame(async (table: Table): Promise<string[][]> => {
+  const parts = [table.baseChains.map((base) => `${chainLabel(base)}: policy ${base.policy}`)];
+  const names = table.chainNames ?? table.baseChains.map(({ chain }) => chain);
+  for (const chain of names.filter((name) => !passingChain.test(name)).sort())
+    parts.push(linesOfChain((await table.rules(chain)) ?? []));
+  return parts;
+});
+
 async function linesByChain(model: Model): Promise<string[][]> {
-  const parts: string[][] = [];
+  let parts: string[][] = [];
   for (const family of families) {
-    for (const table of await model.tables(family)) {
-      if (family === 'ipv6' && !table.family.startsWith('ip')) continue;
-      parts.push(table.baseChains.map((base) => `${chainLabel(base)}: policy ${base.policy}`));
-      const names = table.chainNames ?? table.baseChains.map(({ chain }) => chain);
-      for (const chain of names.filter((name) => !passingChain.test(name)).sort())
-        parts.push(linesOfChain((await table.rules(chain)) ?? []));
-    }
+    for (const table of await model.tables(family))
+      if (family === 'ipv4' || table.family.startsWith('ip')) parts = parts.concat(await linesOfTable(table));
   }
   return parts;
 }

@@ -178,6 +178,18 @@ t.test('pods are listed across pages, and cut down', async (t) => {
   t.notMatch(JSON.stringify(pods), 'SECRET');
 });
 
+t.test('a list of pods is decoded again only when a pod has changed', async (t) => {
+  let [version, phase] = [1, 'Pending'];
+  const { host } = await apiServer(t, () => [
+    200,
+    { metadata: { resourceVersion: String(version++) }, items: [{ ...named('a'), status: { phase } }] },
+  ]);
+  const [first] = await host.apiPods('n');
+  t.equal((await host.apiPods('n'))[0], first);
+  phase = 'Running';
+  t.match(await host.apiPods('n'), [{ phase: 'Running' }]);
+});
+
 t.test('nodes are read a page an hour, moving to the page that holds this node', async (t) => {
   const step = steppedClock(t);
   const pages = {

@@ -3,7 +3,7 @@ import type { SocketScope } from '../native-socket.ts';
 import { ask, attribute, attributesIn, openNetlink } from '../net/netlink.ts';
 
 /** The kernel lists entries in the order of a hash, so the first of a larger table are a fair sample. */
-const MAX_ENTRIES = 5000;
+export const MAX_ENTRIES = 5000;
 const MAX_KEPT = 300;
 const RECENT_SECONDS = 30;
 
@@ -51,6 +51,8 @@ export interface Tracked {
   stream?: true | undefined;
 }
 
+export type Which = 'answered' | 'unanswered';
+
 export interface TrackedList {
   entries: Tracked[];
   /** False when the table holds more than was read. */
@@ -58,7 +60,8 @@ export interface TrackedList {
 }
 
 const inside = (bytes: Buffer | undefined): Map<number, Buffer> => attributesIn(bytes ?? Buffer.alloc(0));
-const addressIn = (bytes: Buffer | undefined): string => (bytes ? ipaddr.fromByteArray([...bytes]).toString() : '');
+const addressIn = (bytes: Buffer | undefined): string =>
+  bytes?.length === 16 ? ipaddr.fromByteArray([...bytes]).toString() : (bytes?.join('.') ?? '');
 
 function tupleOf(
   bytes: Buffer | undefined,
@@ -96,15 +99,23 @@ function word(value: number): Buffer {
   return bytes;
 }
 
-/** The recent TCP and UDP entries that have had an answer, or those that have not. Ubuntu's kernels have no such list in /proc. */
+function listOf(kept: Map<string, Tracked>, whole: boolean): TrackedList {
+  const entries = [...kept.values()].sort((a, b) => a.idle - b.idle).slice(0, MAX_KEPT);
+  return { entries, complete: whole && kept.size <= MAX_KEPT };
+}
+
+/**
+ * The recent TCP and UDP entries that have had an answer, and those that have not. With `only`, the kernel sends one
+ * kind, and the other list is of no use. Ubuntu's kernels have no such list in /proc.
+ */
 export async function readTracked(
   scope: SocketScope,
-  answered: boolean,
   lifetimes: Map<string, number>,
-): Promise<TrackedList> {
-  const wanted = answered ? SEEN_REPLY : 0;
-  const filter = [attribute(field.status, word(wanted)), attribute(field.statusMask, word(SEEN_REPLY))];
-  const kept = new Map<string, Tracked>();
+  only?: Which,
+): Promise<Record<Which, TrackedList>> {
+  const wanted = word(only === 'answered' ? SEEN_REPLY : 0);
+  const filter = only ? [attribute(field.status, wanted), attribute(field.statusMask, word(SEEN_REPLY))] : [];
+  const kept = { answered: new Map<string, Tracked>(), unanswered: new Map<string, Tracked>() };
   let read = 0;
   const socket = await openNetlink('netfilter', scope);
   try {
@@ -112,17 +123,18 @@ export async function readTracked(
       if (++read > MAX_ENTRIES) break;
       const fields = attributesIn(body.subarray(ANY_FAMILY.length));
       const status = fields.get(field.status)?.readUInt32BE() ?? 0;
+      const which = status & SEEN_REPLY ? 'answered' : 'unanswered';
       // Before Linux 5.15 the kernel ignores the filter.
-      if ((status & SEEN_REPLY) !== wanted) continue;
+      if (only && which !== only) continue;
       const idle = idleSeconds(fields, lifetimes);
       if (!(idle >= 0 && idle <= RECENT_SECONDS)) continue;
       const [original, reply] = [tupleOf(fields.get(field.original)), tupleOf(fields.get(field.reply))];
       if (!original || !reply) continue;
       const key = [original.protocol, original.source, original.address, original.port, reply.source].join(' ');
-      const known = kept.get(key);
+      const known = kept[which].get(key);
       const stream = (original.protocol === 'udp' && (status & ASSURED) !== 0) || undefined;
       const entry = { ...original, server: reply.source, serverPort: reply.sport, idle, stream };
-      kept.set(key, {
+      kept[which].set(key, {
         ...(known && known.idle <= idle ? known : entry),
         longestIdle: Math.max(idle, known?.longestIdle ?? 0),
         count: (known?.count ?? 0) + 1,
@@ -131,6 +143,6 @@ export async function readTracked(
   } finally {
     socket.close();
   }
-  const entries = [...kept.values()].sort((a, b) => a.idle - b.idle).slice(0, MAX_KEPT);
-  return { entries, complete: read <= MAX_ENTRIES && kept.size <= MAX_KEPT };
+  const whole = read <= MAX_ENTRIES;
+  return { answered: listOf(kept.answered, whole), unanswered: listOf(kept.unanswered, whole) };
 }

@@ -1,8 +1,10 @@
+import { hash } from 'node:crypto';
 import { request } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import { isAddress, withPort } from '../../address.ts';
 import { Absent, codeOf, messageOf } from '../../errors.ts';
+import { whileAlike } from '../../memoized.ts';
 import { readAtMost } from '../io/body.ts';
 import { refuseMetadata } from '../io/dial-guard.ts';
 import { Disk } from '../io/disk.ts';
@@ -62,6 +64,15 @@ function parseJson(text: string): unknown {
   } catch {
     return undefined;
   }
+}
+
+const lastDecoded = whileAlike<z.ZodSafeParseResult<unknown>>();
+
+/** A node's pods seldom change, and their list is long. Its own version, which comes first, moves with every pod of the cluster. */
+function decoded<T>(body: string, schema: z.ZodType<T>): z.ZodSafeParseResult<T> {
+  const digest = hash('sha256', body.replace(/"resourceVersion":"\d*"/, ''));
+  // eslint-disable-next-line @typescript-eslint/consistent-type-assertions -- kept under this very schema
+  return lastDecoded(schema, digest, () => schema.safeParse(parseJson(body))) as z.ZodSafeParseResult<T>;
 }
 
 /** The address of the `kubernetes` Service, which the kubelet gives to every container. */
@@ -143,7 +154,7 @@ export class ApiClient {
       throw new Absent('the default ServiceAccount has no rights at the API server');
     }
     if (answer.status >= 300) throw new ApiRefusal(answer);
-    const parsed = schema.safeParse(parseJson(answer.body));
+    const parsed = decoded(answer.body, schema);
     if (!parsed.success) throw new Error(`the API server's answer to ${resource} is not understood`);
     return parsed.data;
   }

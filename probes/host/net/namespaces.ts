@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { endianness } from 'node:os';
 import pLimit from 'p-limit';
 import { fromNumber } from '../../address.ts';
-import { obtain } from '../../memoized.ts';
+import { obtain, whileSame } from '../../memoized.ts';
 import type { Disk } from '../io/disk.ts';
 import type { Cycle } from '../source.ts';
 
@@ -28,9 +28,13 @@ export interface Namespace {
 const NAMED = ['/run/netns', '/var/run/netns'];
 const PARALLEL_READS = 8;
 
+const showsProcesses = whileSame(async (disk: Disk) =>
+  (await disk.list('/proc'))?.some(({ name }) => /^\d+$/.test(name)),
+);
+
 /** A host root without /proc leaves the agent's own, which shows the node's processes under hostPID. */
 export async function diskWithProc({ disk, ownDisk }: Cycle): Promise<Disk> {
-  return (await disk.list('/proc'))?.some(({ name }) => /^\d+$/.test(name)) ? disk : ownDisk;
+  return (await showsProcesses(disk)) ? disk : ownDisk;
 }
 
 /** These files never wait for a process, and thousands are far cheaper to look at in turn. */

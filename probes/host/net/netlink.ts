@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, type Hash } from 'node:crypto';
 import { setImmediate as letOthersRun } from 'node:timers/promises';
 import { hostBytes, hostNumber, NativeSocket, type SocketScope, systemError } from '../native-socket.ts';
 
@@ -114,26 +114,30 @@ export async function* ask(
   }
 }
 
-/** A hash of everything of one kind, such as all routes. It decodes nothing, and so costs little more than the kernel's work. */
+async function hashDump(socket: NativeSocket, hash: Hash): Promise<void> {
+  for (;;) {
+    const { data } = await socket.receive();
+    let last = 0;
+    // The socket's port is in every message, and is another each time.
+    for (let at = 0; at < data.length; at += aligned(Math.max(HEADER_BYTES, hostNumber(data, at, 4))))
+      data.writeUInt32LE(0, (last = at) + 12);
+    hash.update(data);
+    if (isLast(hostNumber(data, last + 4, 2), data.subarray(last + HEADER_BYTES))) return;
+    await letOthersRun();
+  }
+}
+
+/** A hash of everything of some kinds, such as all routes. It decodes nothing, and so costs little more than the kernel's work. */
 export async function digestOf(
   scope: SocketScope,
   protocol: keyof typeof protocols,
-  type: number,
+  types: number[],
   header: Buffer,
 ): Promise<string> {
   const [socket, hash] = [await openNetlink(protocol, scope), createHash('sha256')];
   try {
-    await socket.send(request('all', type, header));
-    for (;;) {
-      const { data } = await socket.receive();
-      let last = 0;
-      // The socket's port is in every message, and is another each time.
-      for (let at = 0; at < data.length; at += aligned(Math.max(HEADER_BYTES, hostNumber(data, at, 4))))
-        data.writeUInt32LE(0, (last = at) + 12);
-      hash.update(data);
-      if (isLast(hostNumber(data, last + 4, 2), data.subarray(last + HEADER_BYTES))) return hash.digest('base64');
-      await letOthersRun();
-    }
+    for (const type of types) await socket.send(request('all', type, header)).then(() => hashDump(socket, hash));
+    return hash.digest('base64');
   } finally {
     socket.close();
   }

@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 
 const TICK_MS = 20;
+const TIMEOUT = new Error('timeout');
 
 export interface Wait {
   /** Aborts when the time is up, the wait is over or the cycle ends. */
@@ -18,7 +19,7 @@ export async function patiently<T>(seconds: number, cycle: AbortSignal, work: (w
   cycle.throwIfAborted();
   const over = new AbortController();
   setMaxListeners(0, over.signal);
-  const end = (): void => over.abort(new Error('timeout'));
+  const end = (): void => over.abort(TIMEOUT);
   let [limit, counted, last] = [seconds, 0, performance.now()];
   const elapsed = (): number => (counted + Math.min(performance.now() - last, 2 * TICK_MS)) / 1000;
   const timer = setInterval(() => {

@@ -196,10 +196,8 @@ const LIMIT = { mib: 10, about: '150,000 routes' };
 const [GET_ROUTE, GET_RULE] = [26, 34];
 
 /** A hash of the routes and routing rules of every family. */
-export async function routingVersion(scope: Scope): Promise<string> {
-  const digests = [GET_ROUTE, GET_RULE].map((type) => digestOf(scope, 'route', type, Buffer.alloc(12)));
-  return (await Promise.all(digests)).join(' ');
-}
+export const routingVersion = (scope: Scope): Promise<string> =>
+  digestOf(scope, 'route', [GET_ROUTE, GET_RULE], Buffer.alloc(12));
 
 export function routingSource(): (scope: Scope) => RoutingSource {
   const memory = new Map<string, Unchanged>();
@@ -212,7 +210,7 @@ export function routingSource(): (scope: Scope) => RoutingSource {
       if (scope.netns !== undefined) return read();
       const header = Buffer.concat([Buffer.of(family === 'ipv4' ? 2 : 10)], 12);
       const unchanged = obtain(memory, `${family} ${type}`, () => new Unchanged());
-      return unchanged.reading(() => digestOf(scope, 'route', type, header))('', read);
+      return unchanged.reading(() => digestOf(scope, 'route', [type], header))('', read);
     }
 
     async function routes(family: Family): Promise<Route[]> {

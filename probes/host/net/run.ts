@@ -35,6 +35,8 @@ export async function runJson<T>(
 export async function readProc(cycle: Cycle, path: string): Promise<string | undefined> {
   const file = `/proc/${path}`;
   if (cycle.netns === undefined) return cycle.ownDisk.text(file);
+  const seen = path.startsWith('net/') ? await cycle.glimpse?.(path).catch(() => undefined) : undefined;
+  if (seen !== undefined) return seen;
   try {
     return (await runIn(cycle, 'cat', [file])).stdout.toString();
   } catch (error) {

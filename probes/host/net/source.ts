@@ -42,18 +42,22 @@ export function networkSource(): (cycle: Cycle) => NetworkSource & NamespaceSour
   const [links, versionOfLinks] = [new Unchanged(), linkVersion()];
   return (cycle) => {
     const own = open(cycle, netfilter, routing);
+    let listed: Namespace[] = [];
     const other = memoized(async (path: string) => {
       const disk = path.startsWith('/proc/') ? await diskWithProc(cycle) : cycle.disk;
       // The last part is not resolved here, because only the kernel can follow a link in /proc/PID/ns.
       const [folder, entries] = await Promise.all([disk.locate(dirname(path)), disk.list(dirname(path))]);
       if (!folder || !entries?.some(({ name }) => name === basename(path)))
         throw new Absent(`the network namespace ${path} does not exist`);
-      return open({ ...cycle, netns: join(folder.real, basename(path)) });
+      const pid = listed.find((it) => it.path === path)?.pid;
+      const glimpse: Cycle['glimpse'] = async (file) =>
+        pid === undefined ? undefined : (await diskWithProc(cycle)).text(`/proc/${pid}/${file}`);
+      return open({ ...cycle, netns: join(folder.real, basename(path)), glimpse });
     });
     return {
       ...own,
       links: () => links.reading(versionOfLinks)('', () => own.links()),
-      namespaces: () => listNamespaces(cycle),
+      namespaces: async () => (listed = await listNamespaces(cycle)),
       inNamespace: async (netns, method, ...args) => callHost(await other(netns), method, args),
     };
   };

@@ -107,17 +107,16 @@ function chainIn(text: string, at: ChainId): Rule[] | undefined {
 
 const noElements = (): Promise<undefined> => Promise.resolve(undefined);
 
-/** The same for long tables that are dumped whole. There are only so many names of iptables' tables. */
-const longTables = new Map<string, { text: string; table: Table }>();
+/** The same for tables that are dumped whole. There are only so many names of iptables' tables. */
+const wholeTables = new Map<string, { text: string; table: Table }>();
 
 /** A table that was dumped whole. A chain is parsed when it is first asked for. */
 export function iptablesTable(id: TableId, text: string): Table {
-  const label = tableLabel(id);
-  const earlier = longTables.get(label);
-  if (earlier?.text === text) return earlier.table;
-  const table = parseTable(id, text);
-  // A pod's table of the same name is short, and must not push out the node's.
-  if (text.length >= LONG_CHAIN_BYTES) longTables.set(label, { text, table });
+  // A pod's table of the same name is short, and must not push out a long one of the node.
+  const key = `${tableLabel(id)} ${text.length < LONG_CHAIN_BYTES ? 'short' : 'long'}`;
+  const earlier = wholeTables.get(key);
+  const table = earlier?.text === text ? earlier.table : parseTable(id, text);
+  wholeTables.set(key, { text, table });
   return table;
 }
 

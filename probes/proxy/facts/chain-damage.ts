@@ -17,6 +17,9 @@ export interface Damage {
   evidence?: Evidence[];
 }
 
+/** A port that kube-proxy refuses, for want of endpoints. */
+type Refused = Pick<ServicePort, 'name' | 'address' | 'port'>;
+
 interface Fault extends Pick<Damage, 'fault' | 'impact' | 'evidence'> {
   /** The chain in iptables, and the map in nftables, that should lead to it. */
   lostFrom?: [iptables: string, nftables: string];
@@ -59,7 +62,7 @@ function missesSomeDraws({ store, draws, text }: Rule): boolean {
   return keys.filter((key) => key < Number(count)).length < Number(count);
 }
 
-function serviceFault({ rules, entries }: ServiceChain, ports: ServicePort[]): Fault | undefined {
+function serviceFault({ rules, entries }: ServiceChain, refused: Refused[]): Fault | undefined {
   const last = rules.findLast(leadsOn);
   if (!last) return { fault: 'leads to no endpoint', impact: 'connections to the Service fail' };
   if (missesSomeDraws(last))
@@ -73,7 +76,7 @@ function serviceFault({ rules, entries }: ServiceChain, ports: ServicePort[]): F
   if (!repeated || dst === undefined || dport === undefined) return undefined;
   const isIt = ({ address, port }: { address?: string; port?: number }): boolean =>
     address === addressOf(dst) && port === dport;
-  if (entries.some(isIt) || ports.some((port) => isIt(port) && !port.hasEndpoints)) return undefined;
+  if (entries.some(isIt) || refused.some(isIt)) return undefined;
   return {
     fault: `is no longer reached from its ClusterIP, ${withPort(addressOf(dst), dport)}`,
     impact: 'connections to that address fail',
@@ -118,7 +121,7 @@ const orphanFaults: Record<ServiceChain['role'], Fault> = {
 
 /** What the rest of the table shows of this kube-proxy. */
 interface Habits {
-  ports: ServicePort[];
+  refused: Refused[];
   /** It removes the rules of a chain as soon as nothing leads there. */
   cleansUp: boolean;
   /** It masquerades in each endpoint's chain. Newer releases do so in one place. */
@@ -127,7 +130,7 @@ interface Habits {
   isServed: (chain: ServiceChain) => boolean;
 }
 
-function faultOf(chain: ServiceChain, { ports, cleansUp, hasHairpins, isServed }: Habits): Fault | undefined {
+function faultOf(chain: ServiceChain, { refused, cleansUp, hasHairpins, isServed }: Habits): Fault | undefined {
   const { role, rules, callers, entries } = chain;
   // In nftables a chain that is no longer needed is emptied at once, and deleted later.
   if (callers.length + entries.length === 0) return cleansUp && rules.length > 0 ? orphanFaults[role] : undefined;
@@ -138,27 +141,27 @@ function faultOf(chain: ServiceChain, { ports, cleansUp, hasHairpins, isServed }
   }
   if (role === 'endpoint') return endpointFault(chain, hasHairpins);
   if (role === 'service')
-    return serviceFault(chain, ports) ?? (cleansUp && !isServed(chain) ? orphanFaults.service : undefined);
+    return serviceFault(chain, refused) ?? (cleansUp && !isServed(chain) ? orphanFaults.service : undefined);
   return role === 'external' ? externalFault(chain) : undefined;
 }
 
 /** The chains for one port of a Service differ only in the start of their names. */
 const hashOf = ({ name }: ServiceChain): string => name.replace(/^(KUBE-)?\w+-/, '');
 
-export function chainDamage(table: Table, chains: ServiceChain[], ports: ServicePort[]): Damage[] {
+export function chainDamage(table: Table, chains: ServiceChain[], refused: Refused[]): Damage[] {
   // With over 1,000 endpoints, iptables mode leaves out its comments, and keeps old chains for a while.
   const cleansUp =
     table.store === 'nftables' ||
     chains.every(({ role, rules }) => role !== 'endpoint' || rules.every((it) => it.comment ?? it.target !== 'DNAT'));
   const hasHairpins = chains.some(({ role, rules }) => role === 'endpoint' && rules.some(marks));
   const entered = new Set(chains.filter((it) => it.role === 'service' && it.entries.length > 0).map(hashOf));
-  const refused = new Set(ports.filter(({ hasEndpoints }) => !hasEndpoints).map(({ name }) => name));
+  const refusedNames = new Set(refused.map(({ name }) => name));
   const isServed = (chain: ServiceChain): boolean =>
-    entered.has(hashOf(chain)) || chain.service === undefined || refused.has(chain.service);
+    entered.has(hashOf(chain)) || chain.service === undefined || refusedNames.has(chain.service);
   // A chain that nothing reaches is often only the effect of damage to its caller, so it is told last.
   const isReached = ({ callers, entries }: ServiceChain): boolean => callers.length + entries.length > 0;
   return [...chains.filter(isReached), ...chains.filter((chain) => !isReached(chain))].flatMap((chain) => {
-    const fault = faultOf(chain, { ports, cleansUp, hasHairpins, isServed });
+    const fault = faultOf(chain, { refused, cleansUp, hasHairpins, isServed });
     if (!fault) return [];
     const { lostFrom, ...damage } = fault;
     const list = lostFrom?.[table.store === 'nftables' ? 1 : 0];

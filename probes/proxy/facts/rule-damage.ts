@@ -1,4 +1,5 @@
 import { defineFact } from '../../facts.ts';
+import { whileAlike } from '../../memoized.ts';
 import { serviceRules } from '../../node/services/rules.ts';
 import type { Hook } from '../../packet/packet.ts';
 import { chainLabel, type Rule, type Table, tableLabel } from '../../packet/rule.ts';
@@ -71,15 +72,21 @@ async function hookDamage(table: Table): Promise<Damage[]> {
   return (await Promise.all(lost)).flat();
 }
 
+const keptDamage = whileAlike<Damage[]>();
+
 /** `whole` is false where a table is so large that only its shared chains were read. */
 export const ruleDamage = defineFact(async (_, facts): Promise<{ damage: Damage[]; whole: boolean }> => {
   const { tables = [], ports = [] } = (await facts.get(serviceRules)).live ?? {};
+  const refused = ports
+    .filter(({ hasEndpoints }) => !hasEndpoints)
+    .map(({ name, address, port }) => ({ name, address, port }));
   const read = tables.map(async (table) => {
     const chains = await serviceChainsOf(table);
     // A table that holds no Service is that of an unused family, or was wiped, which proxy.untranslated reports.
     if (chains?.every(({ rules }) => rules.length === 0)) return { damage: [], whole: true };
     const shared = await Promise.all([hookDamage(table), masqueradeDamage(table), nodePortDamage(table)]);
-    return { damage: [...shared.flat(), ...chainDamage(table, chains ?? [], ports)], whole: chains !== undefined };
+    const own = keptDamage(table, refused, () => chainDamage(table, chains ?? [], refused));
+    return { damage: [...shared.flat(), ...own], whole: chains !== undefined };
   });
   const all = await Promise.all(read);
   return { damage: all.flatMap(({ damage }) => damage), whole: all.every(({ whole }) => whole) };

@@ -1,7 +1,7 @@
 import { canonical } from '../../address.ts';
 import { defineFact, type Facts } from '../../facts.ts';
 import { SAMPLE_GAP_SECONDS } from '../../host/activity/source.ts';
-import type { Tracked } from '../../host/activity/tracked.ts';
+import type { Tracked, Which } from '../../host/activity/tracked.ts';
 import type { Host } from '../../host/host.ts';
 import { dnsService } from '../../node/cluster.ts';
 import { kubeletPresence } from '../../node/installation.ts';
@@ -19,8 +19,6 @@ export interface PinnedFlow {
   service: ServicePort;
   endpoints: string[];
 }
-
-type Which = 'answered' | 'unanswered';
 
 /** The entries of UDP Services that lead to no present endpoint. */
 async function astray(facts: Facts, entries: Tracked[]): Promise<PinnedFlow[]> {

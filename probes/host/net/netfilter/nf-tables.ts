@@ -55,6 +55,8 @@ export async function rulesetVersion(scope: Scope): Promise<string> {
   for await (const answer of answers(scope, 'one', get.generation, ''))
     generation = attributesIn(answer).get(1)?.readUInt32BE();
   if (generation === undefined) throw new Error('the kernel named no generation of its ruleset');
+  // That is the generation of a namespace which has had no transaction, as is so for most pods.
+  if (generation === 1) return '1';
   return `${generation} ${await hashOf(answers(scope, 'all', get.table, ''))}`;
 }
 
