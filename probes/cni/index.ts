@@ -6,6 +6,7 @@ import { calicoAddress } from './calico-address.ts';
 import { calicoBgp } from './calico-bgp.ts';
 import { calicoMtuFile } from './calico-mtu-file.ts';
 import { calicoNodename } from './calico-nodename.ts';
+import { calicoPods } from './calico-pods.ts';
 import { calicoToken, tokenExpiryGauge } from './calico-token.ts';
 import { calicoTunnel } from './calico-tunnel.ts';
 import { changedNetwork } from './changed-network.ts';
@@ -45,6 +46,7 @@ export const cni: Area = {
     calicoAddress,
     calicoTunnel,
     calicoBgp,
+    calicoPods,
     foreignPods,
     mtu,
   ],

@@ -66,7 +66,7 @@ export type CauseKind =
   | 'untranslated'
   | 'sysctl'
   | 'route'
-  /** A link is down, has no carrier, or is not a port of its bridge. */
+  /** A link is down, has no carrier, is not a port of its bridge, or is not known to Calico. */
   | 'link'
   /** A pod lacks its address, or no pod has this one. */
   | 'address'

@@ -9,6 +9,7 @@ import { iptablesMethod } from '../flows/remedy/owners/iptables.ts';
 import { nftMethod } from '../flows/remedy/owners/nftables.ts';
 import { Repair } from '../flows/remedy/repair.ts';
 import { diagnose } from '../flows/remedy/routes.ts';
+import { FELIX_BEHIND, sortsPods, unknownPodsSubject } from '../flows/unknown-pods.ts';
 import { advise } from '../node/sysctl/change.ts';
 import type { Packet } from '../packet/packet.ts';
 import { sameTable } from '../packet/rule.ts';
@@ -94,6 +95,11 @@ function ruleFault(way: Way, stop: Stop, branch: Branch, tunnel: string | undefi
     const summary = `kube-proxy on node ${node.name} refuses it, because the Service has no endpoint for it`;
     const remedy = { text: "Look at the Service's ports and selector, and at whether its pods are ready." };
     return { ...found, kind, check: 'proxy.no-endpoints', summary, remedy };
+  }
+  if (!pod && decidedBy.kind === 'rule' && sortsPods(decidedBy.rule)) {
+    const summary = `Calico's rules in ${decidedBy.rule.store} on node ${node.name} do not know the pod's link, and so stop ${what}`;
+    const unknown = { subject: unknownPodsSubject(decidedBy.rule), summary, remedy: { text: FELIX_BEHIND } };
+    return { ...found, ...unknown, kind: 'link', check: 'cni.calico-pods' };
   }
   if (!pod && stoppedByPolicy(branch)) {
     const summary = `NetworkPolicy on node ${node.name} stops ${what}`;

@@ -13,7 +13,7 @@ import { API_SERVICE, type ServicePort } from '../node/services/set.ts';
 
 const proxyCauses = ['proxy.stale-endpoints', 'proxy.sync'];
 // The Service's pods may be unready because they run on this node, and it is broken.
-const podCauses = ['firewall.blocked-flow', 'dns.loopback-resolver'];
+const podCauses = ['firewall.blocked-flow', 'cni.calico-pods', 'dns.loopback-resolver'];
 
 function adviceFor(name: string, onlyElsewhere: boolean): string {
   if (onlyElsewhere) return 'Its internalTrafficPolicy is Local: get one of its pods ready on this node.';

@@ -162,6 +162,7 @@ async function readNode(t, layout, node, { host = {}, files = {}, memory, settin
 /**
  * - `attachments`: for each node, `bridge`, `ptp`, `proxyArp` or `fixedNeighbour`.
  * - `tunnel`: VXLAN, and otherwise plain routes.
+ * - `linkPrefix`: how the names of the pods' links start.
  * - `listed`: a stand-in for the API server lists the pods.
  */
 export async function stageLayout(spaces, options = {}) {
@@ -190,7 +191,7 @@ export async function stageLayout(spaces, options = {}) {
         name: `${letter}${index + 1}`,
         space: spaces[`${letter}${index + 1}`],
         node,
-        veth: `veth${letter}${index + 1}`,
+        veth: `${options.linkPrefix ?? 'veth'}${letter}${index + 1}`,
       },
       ...{
         address: plan.pods(index + 1, 5 + at),

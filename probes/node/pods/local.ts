@@ -39,13 +39,16 @@ export const listedPods = defineFact(async (_, facts): Promise<(Sighting & { nam
   const { all, byApi } = await facts.get(knownPods);
   const byRuntime = (await facts.ifKnown(sandboxes)) !== undefined;
   if (!byApi && !byRuntime) return undefined;
+  const listsSome = all.some(({ api }) => api);
   return all.flatMap((pod) => {
     const { api, sandbox, network } = pod;
     // The API server can still show the address of a sandbox that has stopped.
     const live = byRuntime ? sandbox?.ready && network : ['Running', 'Pending'].includes(api?.phase ?? '') && api;
     if (!live || live.hostNetwork) return [];
     const since = (byRuntime ? sandbox : api)?.createdAt;
-    return live.ips.map((ip) => ({ address: canonical(ip), name: podName(pod), since, leaving: api?.deleting }));
+    // A pod that is deleted by force leaves the API server at once, and its sandbox some time later.
+    const leaving = api ? api.deleting : listsSome;
+    return live.ips.map((ip) => ({ address: canonical(ip), name: podName(pod), since, leaving }));
   });
 });
 
