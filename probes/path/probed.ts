@@ -42,7 +42,7 @@ export interface Symptom extends Pick<Problem, 'subject' | 'summary' | 'impact'>
 }
 
 interface Lead {
-  causes: (Cause & { evidence: Evidence[] })[];
+  causes: (Cause & { summary: string; evidence: Evidence[] })[];
   /** The probe and its answer were traced through this node, and nothing stops them. */
   cleared: boolean;
   ruledOut: Evidence;
@@ -62,11 +62,13 @@ async function follow(facts: Facts, sent: Probe): Promise<Lead> {
   const ofPath = causes.map(({ check, subject, place, summary, evidence }) => ({
     check,
     subject,
+    summary,
     evidence: [{ source: place, text: summary }, ...evidence],
   }));
   const ofFlow = (traced?.failures ?? []).map(({ cause: { subject, source, text } }) => ({
     check: 'firewall.blocked-flow',
     subject,
+    summary: `It is stopped by ${source}`,
     evidence: [{ source, text }],
   }));
   const beyond = unseen.length > 0 ? `. Not seen: ${unseen.join('; ')}` : '';
@@ -99,10 +101,7 @@ export async function problemOf(facts: Facts, symptom: Symptom): Promise<Problem
     impact,
     evidence: [...probes.map(probeEvidence), ...more, ...(cause?.evidence ?? noCause)],
     remedy: {
-      text:
-        cause && !quiet
-          ? `Change what the last lines of the evidence name. \`${command}\` shows the whole way.`
-          : advice,
+      text: cause && !quiet ? `${cause.summary}. \`${command}\` shows the whole way, and the fix.` : advice,
     },
     explainedBy: [
       ...causes.map((it) => ({ check: it.check, subject: it.subject })),
