@@ -21,12 +21,27 @@ const causes = {
   // The node's nft 1.0.6, which kube-proxy runs, crashes on what a newer nft wrote for Felix.
   'calico-bgp-nft-old-nft-node2': { check: 'proxy.sync', summary: /every attempt to write its rules fails/ },
   'calico-bgp-nft-reject-node1': rejected,
+  'calico-vxlan-early-token-node1': { check: 'cni.calico-token', severity: 'warning', summary: /not valid before/ },
+  'calico-vxlan-felix-stopped-node1': {
+    check: 'cni.calico-pods',
+    summary: /default\/late, for which it has written no/,
+  },
   'calico-vxlan-host-endpoint-node1': hostEndpoint,
+  // The kernel split the large packets here, so no traffic failed.
+  'calico-vxlan-mtu-node1': { check: 'cni.mtu', severity: 'warning', summary: /only 1392 fit/ },
   'calico-vxlan-nft-autodetect-node1': { check: 'cni.calico-address', severity: 'warning', summary: /on vpn0/ },
+  'calico-vxlan-nft-disabled-pool-node1': {
+    check: 'traffic.peers',
+    severity: 'warning',
+    remedy: { text: /^Node node1 has no route to the pods of node node2.*nodenet why/ },
+  },
+  'calico-vxlan-nft-felix-stopped-node1': { check: 'cni.calico-pods', summary: /no rules in nftables/ },
   'calico-vxlan-nft-taken-address-node1': { check: 'route.taken-address', summary: /a pod on node2/ },
   'calico-vxlan-nft-token-node1': { check: 'cni.calico-token', summary: /expired/ },
   'calico-vxlan-nodename-node1': noNodename,
+  'calico-vxlan-old-copy-node1': { check: 'cni.calico-pods', summary: /^An old copy .* in iptables-nft .*coredns/ },
   'calico-vxlan-reject-node1': rejected,
+  'calico-vxlan-runtime-proxy-node1': { check: 'cni.runtime-proxy', summary: /go to containerd's proxy/ },
   'calico-vxlan-tunnel-port-node1': { check: 'firewall.blocked-flow', summary: /tunnel between nodes/ },
   'flannel-hostgw-nft-forward-node1': rejected,
   'flannel-hostgw-nft-reject-node1': rejected,
@@ -44,11 +59,15 @@ const causes = {
   'kuberouter-reject-node1': rejected,
 };
 
+const besides = { 'calico-vxlan-old-copy-node1': 'proxy.split-backends' };
+
 const names = readdirSync('test/networks/recordings').map((file) => file.replace('.json.gz', ''));
 for (const name of new Set([...names, ...Object.keys(causes)])) {
   await t.test(name, async (t) => {
     const { status, findings } = await replay(await readSnapshot(pathOf(name)));
-    const unexplained = findings.filter(({ severity, causedBy }) => severity !== 'info' && !causedBy);
+    const unexplained = findings.filter(
+      ({ severity, causedBy, check }) => severity !== 'info' && !causedBy && check !== besides[name],
+    );
     t.equal(status, name in causes ? (causes[name].severity ?? 'critical') : 'ok');
     t.match(unexplained, name in causes ? { length: 1, 0: causes[name] } : { length: 0 });
   });
