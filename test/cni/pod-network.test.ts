@@ -170,7 +170,7 @@ const nodes = {
       files: bridge(),
       links: [cni0],
       sandboxes: [sandbox('a', '10.244.1.2'), sandbox('b', '10.244.1.3')],
-      pods: [pod('a', '10.244.1.2', { deleting: true })],
+      pods: [pod('a', '10.244.1.2', { deleting: true }), pod('b', '10.244.1.3')],
     },
     {
       pods: [
