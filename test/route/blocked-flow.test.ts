@@ -76,17 +76,21 @@ for (const family of ['ipv4', 'ipv6']) {
   });
 }
 
-t.test('the rule for the main table is missed only where the kernel misses it', options, async (t) => {
-  const lab = await stageNode(t);
-  const node = inspector(lab.node, lab.root);
-  // The first change does no harm on newer kernels, and the second makes it do harm on all.
-  for (const change of ['ip rule del priority 32766', 'ip rule add priority 70 fwmark 7 lookup 7']) {
-    await lab.node.sh(change);
-    const fails = (await dial(lab.pod, lab.ip.apiService, 443, { wait: 1000 })) !== 'ok';
-    t.equal((await node.problems(blockedFlow)).length > 0, fails, change);
-  }
-  t.match(await node.problems(blockedFlow), [{ summary: /^The lack of the routing rule "32766/ }]);
-});
+for (const [priority, summary] of [
+  [0, /^No routing rule leads to the local table/],
+  [32766, /^The lack of the routing rule "32766/],
+])
+  t.test(`the routing rule ${priority} is missed only where the kernel misses it`, options, async (t) => {
+    const lab = await stageNode(t);
+    const node = inspector(lab.node, lab.root);
+    // The first change does no harm on newer kernels, and the second makes it do harm on all.
+    for (const change of [`ip rule del priority ${priority}`, 'ip rule add priority 70 fwmark 7 lookup 7']) {
+      await lab.node.sh(change);
+      const fails = (await dial(lab.controlPlane, lab.ip.node, 10250, { wait: 1000 })) !== 'ok';
+      t.equal((await node.problems(blockedFlow)).length > 0, fails, change);
+    }
+    t.match(await node.problems(blockedFlow), [{ summary }]);
+  });
 
 t.test('a route or a rule for one pod, which no other flow is traced for', options, async (t) => {
   const lab = await stageNode(t);

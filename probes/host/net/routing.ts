@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import type { Family } from '../../address.ts';
+import { type Family, isSingle } from '../../address.ts';
 import { obtain } from '../../memoized.ts';
 import { ToolError } from '../io/tool.ts';
 import { Unchanged } from '../io/unchanged.ts';
@@ -216,18 +216,22 @@ export function routingSource(): (scope: Scope) => RoutingSource {
     async function routes(family: Family): Promise<Route[]> {
       return (await ip(family, ['route', 'show', 'table', 'all'], routeList)).map((route) => toRoute(route, family));
     }
-    /** Until a rule is first added, a newer kernel keeps the local and the main table as one, and misses no rule for main. */
-    async function findsMainWithoutRule(listed: RoutingRule[]): Promise<boolean> {
-      if (listed.map(({ table }) => table).join() !== 'local,default') return false;
-      const hop = (await routes('ipv4')).find(({ table, hops }) => table === 'main' && hops[0]?.gateway)?.hops[0];
-      if (hop?.gateway === undefined) return false;
-      const found = await ip('ipv4', ['route', 'get', hop.gateway], z.array(z.unknown())).catch(() => []);
-      return found.length > 0;
+    /** Until a rule is first added, a newer kernel keeps the local and the main table as one, and needs only one rule for both. */
+    async function missesNoRule(listed: RoutingRule[]): Promise<boolean> {
+      const left = listed.map(({ table }) => table).join();
+      if (left !== 'local,default' && left !== 'main,default') return false;
+      const [all, lacksLocal] = [await routes('ipv4'), left === 'main,default'];
+      const address = lacksLocal
+        ? all.find(({ table, type, dst }) => table === 'local' && type === 'local' && isSingle(dst))?.dst
+        : all.find(({ table, hops }) => table === 'main' && hops[0]?.gateway)?.hops[0]?.gateway;
+      if (address === undefined) return false;
+      const found = await ip('ipv4', ['route', 'get', address], routeList).catch(() => []);
+      return found.some((route) => (toRoute(route, 'ipv4').type === 'local') === lacksLocal);
     }
     async function rules(family: Family): Promise<RoutingRule[]> {
       try {
         const listed = (await ip(family, ['rule', 'show'], ruleList)).map((rule) => toRule(rule, family));
-        return family === 'ipv4' && (await findsMainWithoutRule(listed)) ? fixedRules : listed;
+        return family === 'ipv4' && (await missesNoRule(listed)) ? fixedRules : listed;
       } catch (error) {
         if (error instanceof ToolError && /not supported/i.test(error.stderr)) return fixedRules;
         throw error;
