@@ -4,6 +4,7 @@ import type { Problem } from '../finding.ts';
 import { apiProbes } from '../flows/probed/api.ts';
 import { peerVerdicts } from '../flows/probed/peer-state.ts';
 import { arrives, type Probe, probeEvidence } from '../flows/probed/probe.ts';
+import { outsideAddress } from '../flows/surroundings.ts';
 import type { Link, Neighbour } from '../host/net/links.ts';
 import { isRecent } from '../node/age.ts';
 import { links, neighbours } from '../node/basics.ts';
@@ -89,21 +90,39 @@ function faultOf({ probe, link, hop, route }: Sent, all: Sent[], known: Neighbou
   return entry.mac === undefined && hop !== probe.address ? silentNextHop(entry, route) : undefined;
 }
 
+/** No probe goes by the default route where the cluster is on the node's own network. The kernel notes what others tried. */
+async function silentDefaultGateway(facts: Facts): Promise<Problem[]> {
+  const [api, known = []] = await Promise.all([facts.ifKnown(apiProbes), facts.ifKnown(neighbours)]);
+  const silent = known.filter(({ states }) => states.includes('FAILED') || states.includes('INCOMPLETE'));
+  const control = api?.direct.find(arrives);
+  if (silent.length === 0 || !control) return [];
+  const { device, gateway, text } = await routeTo(await facts.get(packetModel), { dst: outsideAddress('ipv4') });
+  const entry = silent.find((it) => it.address === gateway && it.device === device);
+  if (!entry) return [];
+  const fault = silentNextHop(entry, text);
+  const impact = ['the node and its pods cannot reach anything by the default route'];
+  return [
+    { ...fault, severity: 'warning', impact, evidence: [...fault.evidence, probeEvidence(control)], probed: true },
+  ];
+}
+
 export const nextHop = defineCheck({
   id: 'traffic.next-hop',
   title: 'The machines to which the node hands its packets can be found on its network',
   about:
     "When none of the node's probes that go by one gateway or neighbour is answered, this check looks at how the node " +
     'finds that machine. It reports a permanent neighbour entry for it, a link with ARP turned off, and a gateway that ' +
-    'does not answer ARP. It is a warning, because the node cannot see the right MAC address.',
+    "does not answer ARP. It also reports the IPv4 default route's gateway when other traffic has asked for it in vain. " +
+    'It is a warning, because the node cannot see the right MAC address.',
   quietOn: [
     'A permanent entry, or a link without ARP, by which some probe is answered',
     'An API server or a peer that is down',
+    'A silent machine that is no gateway',
   ],
   symptoms: ['Destination Host Unreachable'],
   async run(facts) {
-    const sent = await sentByNode(facts);
-    if (sent.length === 0 || (await isRecent(facts))) return [];
+    const [sent, outward] = await Promise.all([sentByNode(facts), silentDefaultGateway(facts)]);
+    if (sent.length + outward.length === 0 || (await isRecent(facts))) return [];
     const known = await facts.get(neighbours);
     const problems = sent.flatMap((it): Problem[] => {
       const fault = it.owed && !it.answered ? faultOf(it, sent, known) : undefined;
@@ -112,6 +131,6 @@ export const nextHop = defineCheck({
       const evidence = [...fault.evidence, probeEvidence(it.probe)];
       return [{ ...fault, severity: 'warning', impact, evidence, explainedBy: [{ check: 'route.node-links' }] }];
     });
-    return [...new Map(problems.toReversed().map((it) => [it.subject, it])).values()];
+    return [...new Map([...outward, ...problems.toReversed()].map((it) => [it.subject, it])).values()];
   },
 });

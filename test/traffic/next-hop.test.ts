@@ -35,6 +35,18 @@ t.test('traffic.next-hop', { skip: needsRoot('iptables', 'nft') }, async (t) => 
   ]);
   await node.sh(`ip route del ${ip.controlPlane}`);
 
+  t.not(await dial(node, '10.77.0.98', 80, { wait: 500 }), 'ok');
+  t.same(await findings(), [], 'a silent machine that is no gateway');
+  const outside = '203.0.113.9';
+  await controlPlane.sh(`ip address add ${outside} dev lo`);
+  const callOutside = () => dial(node, outside, 6443, { wait: 500 });
+  await node.sh('ip route replace default via 10.77.0.97');
+  t.not(await callOutside(), 'ok');
+  t.match(await findings(), { length: 1, 0: { summary: 'The gateway 10.77.0.97 does not answer' } });
+  await node.sh(`ip route replace default via ${ip.controlPlane}`);
+  t.equal(await callOutside(), 'ok');
+  t.same(await findings(), []);
+
   await controlPlane.sh('iptables -I INPUT -p tcp --dport 6443 -j DROP');
   t.same(await findings(), [], 'an API server that is silent');
 });
